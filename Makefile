@@ -1,0 +1,33 @@
+# Needs Python 3.11 or later and make. uv goes into .tools and installs the lock file into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup run test test-slow lint bench
+
+setup: .venv/installed
+
+.tools/bin/uv:
+	$(PYTHON) -m venv .tools
+	.tools/bin/python -m pip install --quiet "uv>=0.9"
+
+.venv/installed: pyproject.toml uv.lock | .tools/bin/uv
+	.tools/bin/uv sync --locked --python .tools/bin/python
+	touch $@
+
+run: setup
+	$(BIN)/hrpm run --out runs/builtin
+
+test: setup
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-slow: setup
+	$(BIN)/pytest -n 2 -m slow
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	$(BIN)/python -m benchmarks.throughput

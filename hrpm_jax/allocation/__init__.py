@@ -1,0 +1,1 @@
+"""The high level: choosing portfolio weights and following them through the ledger."""

@@ -1,0 +1,255 @@
+"""Every setting, with its default and its valid range. Each is a TOML key and a command-line flag."""
+
+import dataclasses
+import datetime
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError
+
+from hrpm_jax.errors import SettingsError
+
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=1, le=10**8)]
+Width = Annotated[int, Field(ge=1, le=4096)]
+Sizes = Annotated[
+    tuple[Annotated[float, Field(gt=0, le=1)], ...],
+    Field(min_length=1, max_length=64),
+    AfterValidator(lambda sizes: tuple(sorted(set(sizes)))),
+]
+
+
+class _Section:
+    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class DataSettings(_Section):
+    """How raw files are read."""
+
+    step_seconds: Annotated[int, Field(ge=1, le=3600)] = 30
+    """Seconds between the executor's decisions. Imported tapes serve any multiple of their own step."""
+    levels: Annotated[int, Field(ge=1, le=50)] = 10
+    """The most book levels kept on each side."""
+    date_order: Literal["day-first", "month-first"] | None = None
+    """How to read dates such as 01/02/2024 when the file itself does not show it."""
+    real_moves: tuple[str, ...] = ()
+    """Jumps that look like unadjusted splits but really happened, each as SYMBOL:YYYY-MM-DD."""
+
+
+@dataclass(frozen=True)
+class SplitSettings(_Section):
+    """Training, validation and test days. By default they are the first 60%, next 15% and last 25%."""
+
+    start: datetime.date | None = None
+    """The first training day."""
+    train_end: datetime.date | None = None
+    """The last training day."""
+    validation_end: datetime.date | None = None
+    """The last validation day."""
+    end: datetime.date | None = None
+    """The last test day."""
+
+
+@dataclass(frozen=True)
+class MarketSettings(_Section):
+    """Charges and trading rules."""
+
+    commission: Annotated[float, Field(ge=0, le=0.1)] = 0.002
+    """Fraction of the notional, paid on buys and on sells."""
+    lot: Count = 1
+    """Shares in a lot. Orders are whole lots."""
+    pace_charge: NonNegative = 1.0
+    """Step volatilities paid per share for taking all of a step's usual volume. 0 turns it off."""
+    size_charge: NonNegative = 0.5
+    """Daily volatilities paid per share on an order of a day's volume (square-root law). 0 turns it off."""
+    session_minutes: Annotated[int, Field(ge=1, le=1440)] = 390
+    """Length of a simulated trading day. Real books bring their own."""
+
+
+@dataclass(frozen=True)
+class ReplaySettings(_Section):
+    """The replay learner, which `execution.learner = "replay"` selects."""
+
+    updates: Count = 20_000
+    """Gradient steps. Each follows one step of every episode in flight."""
+    learning_rate: Positive = 1e-3
+    """Adam's peak step size."""
+    episodes: Annotated[int, Field(ge=1, le=2**16)] = 128
+    """Episodes in flight."""
+    batch: Annotated[int, Field(ge=1, le=2**16)] = 512
+    """Transitions in a gradient step."""
+    capacity: Annotated[int, Field(ge=1, le=2**24)] = 2**17
+    """Transitions kept."""
+    epsilon: Fraction = 0.1
+    """Chance of a random action in each branch. It falls to this from 1 over the first half of training."""
+    priority: Fraction = 0.6
+    """Exponent on the TD error in sampling. 0 is uniform replay."""
+    importance: Fraction = 0.4
+    """Exponent of the importance weights at the start. It rises to 1."""
+    target_period: Count = 1
+    """Updates between moves of the target network."""
+    target_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
+    """How far each move goes towards the online network. 1 is a copy."""
+    huber: Positive | None = None
+    """The Huber loss's threshold. None is the squared error."""
+    centre: Literal["mean", "max"] = "mean"
+    """What is subtracted from each branch's advantages."""
+
+
+@dataclass(frozen=True)
+class ExecutionSettings(_Section):
+    """The executor, which works each order in the book."""
+
+    n_prices: Annotated[int, Field(ge=2, le=129)] = 7
+    """n_p: price actions, from the third level of the own side to the third of the opposite one."""
+    n_quantities: Annotated[int, Field(ge=2, le=129)] = 7
+    """n_q: quantity actions, which are 0 and multiples of the scheduled pace from 1 up."""
+    largest_multiple: Annotated[float, Field(ge=1)] = 64.0
+    """The largest of those multiples."""
+    window_start_minutes: NonNegative = 0.0
+    """Trading minutes from the open to the start of the trading window."""
+    window_minutes: Positive | None = None
+    """Length of the trading window. None runs to the close."""
+    band: Annotated[float, Field(gt=0, le=1)] = 0.05
+    """How far fills may run from the schedule, as a fraction of the order. 1 sets no limit."""
+    risk_aversion: Annotated[float, Field(ge=0, le=2500)] = 0.0
+    """Brings the schedule forward, for less variance at more cost. 0 is even; 4 is 68% done by half time."""
+    history: Annotated[int, Field(ge=1, le=86_400)] = 16
+    """Past books that the network sees."""
+    encoder_width: Width = 32
+    """Units in the market encoder, which runs once a step."""
+    head_width: Width = 32
+    """Units in the head, which runs once a step for each order."""
+    per_stock: bool = False
+    """Train a network for each stock and side, as the paper does, instead of one for all."""
+    learner: Literal["grid", "replay"] = "grid"
+    """`grid` learns every action at every private state at once. `replay` is the paper's learner."""
+    updates: Count = 1000
+    """The grid learner's gradient steps."""
+    learning_rate: Positive = 3e-3
+    """The grid learner's peak step size."""
+    weight_decay: NonNegative = 0.1
+    """The grid learner's AdamW weight decay."""
+    windows: Width = 8
+    """Trading windows in one of the grid learner's steps."""
+    grid_points: Annotated[int, Field(ge=2, le=256)] = 8
+    """Quantities left, across the band, at each step of those windows."""
+    discount: Fraction = 1.0
+    """Discount per step. At 1, costs add up."""
+    mark_minutes: Positive = 5.0
+    """Training marks each fill against the mid this much later. A whole day gives the paper's reward."""
+    sizes: Sizes = (0.001, 0.01, 0.05)
+    """Order sizes on which executors are compared, as fractions of daily volume."""
+    simulated_days: Annotated[int, Field(ge=1, le=100_000)] = 512
+    """The most simulated stock-days in each of training and testing. Validation takes a quarter as many."""
+
+
+@dataclass(frozen=True)
+class PortfolioSettings(_Section):
+    """The allocator, which sets the weights."""
+
+    capital: Annotated[float, Field(gt=0, le=1e14)] = 10_000_000.0
+    """Starting cash, in the currency of the prices."""
+    eta: NonNegative = 0.05
+    """Weight of the entropy bonus, against a period's return in percent."""
+    holding_days: Annotated[int, Field(ge=0, le=260)] = 5
+    """Days held after each trading day."""
+    window_days: Annotated[int, Field(ge=1, le=260)] = 10
+    """Daily bars that the network sees."""
+    width: Width = 32
+    """Units in the evaluator that all stocks share."""
+    discount: Fraction = 0.5
+    """Discount per holding period."""
+    concentration: Positive = 50.0
+    """The exploring Dirichlet's concentration, per asset."""
+    updates: Count = 1000
+    """Gradient steps."""
+    learning_rate: Positive = 3e-3
+    """Adam's peak step size."""
+    episodes: Width = 32
+    """Stretches of training days in a gradient step."""
+    samples: Annotated[int, Field(ge=2, le=4096)] = 8
+    """Runs over each stretch. Each is baselined by the others."""
+    periods: Annotated[int, Field(ge=1, le=256)] = 3
+    """Holding periods in a stretch."""
+
+
+@dataclass(frozen=True)
+class Settings(_Section):
+    """All that decides a run."""
+
+    out: Path = Path("runs/hrpm")
+    """The run's folder."""
+    bars: tuple[Path, ...] = ()
+    """Daily bars: files or folders, raw or imported."""
+    books: tuple[Path, ...] = ()
+    """Order books: files or folders, raw or imported. With no bars or books, a built-in market is used."""
+    exchange: str | None = None
+    """The market identifier code that gives raw books their trading hours, such as XNYS or XTAI."""
+    index: Path | None = None
+    """Daily bars of an index to compare with."""
+    executor: Path | None = None
+    """The folder of another run, whose executor is used instead of training one."""
+    seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
+    """The first seed."""
+    seeds: Annotated[int, Field(ge=1, le=1024)] = 1
+    """How many seeds to train: executors in `pretrain`, allocators in `train` and `run`."""
+    checks: Annotated[int, Field(ge=1, le=10_000)] = 10
+    """How often a learner is validated and saved in the course of its training."""
+    data: DataSettings = DataSettings()
+    split: SplitSettings = SplitSettings()
+    market: MarketSettings = MarketSettings()
+    execution: ExecutionSettings = ExecutionSettings()
+    replay: ReplaySettings = ReplaySettings()
+    portfolio: PortfolioSettings = PortfolioSettings()
+
+
+_ADAPTER = TypeAdapter(Settings)
+
+
+def to_dict(settings: Settings) -> dict[str, Any]:
+    """The settings as nested JSON values."""
+    return _ADAPTER.dump_python(settings, mode="json")
+
+
+def override(settings: Settings, changes: Mapping[str, Any], source: str = "") -> Settings:
+    """Apply nested changes and check the whole. `source` says where they came from, for messages."""
+    merged = dataclasses.asdict(settings)
+    for name, value in changes.items():
+        both_sections = isinstance(value, Mapping) and isinstance(merged.get(name), dict)
+        merged[name] = {**merged[name], **value} if both_sections else value
+    for name in ("bars", "books"):
+        if isinstance(merged[name], str | Path):
+            merged[name] = [merged[name]]
+    try:
+        return _ADAPTER.validate_python(merged)
+    except ValidationError as error:
+        problems = "; ".join(_describe(problem) for problem in error.errors())
+        raise SettingsError(f"{source}: {problems}" if source else problems) from None
+
+
+def checked(settings: Settings) -> Settings:
+    """The same settings, or a `SettingsError` that names each one out of range."""
+    return override(settings, {})
+
+
+def load(path: Path, base: Settings) -> Settings:
+    """`base` with a TOML file's settings applied."""
+    try:
+        changes = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"{path}: cannot be read as TOML settings: {error}") from None
+    return override(base, changes, str(path))
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    name = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    if problem["type"] == "unexpected_keyword_argument":
+        return f"{name} is not a setting"
+    return f"{name} = {problem['input']!r}: {problem['msg']}"

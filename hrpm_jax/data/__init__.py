@@ -1,0 +1,1 @@
+"""Reading, checking and storing market data, without JAX."""

@@ -1,0 +1,174 @@
+"""Bars and books on one calendar, with trailing statistics."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hrpm_jax.config import Settings
+from hrpm_jax.data.bar_reader import PRICES, read_bars
+from hrpm_jax.data.book_reader import read_books
+from hrpm_jax.data.builtin import builtin_bars
+from hrpm_jax.data.tapes import BookDay
+from hrpm_jax.errors import DataError
+
+TRAILING_DAYS = 20
+_LEAST_VOLATILITY = 1e-3
+_MOST_STOCK_DAYS = 10**8
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Arrays are [day, stock]. Trailing statistics use only the days before their own."""
+
+    symbols: tuple[str, ...]
+    dates: np.ndarray
+    prices: np.ndarray
+    """[day, stock, `PRICES`]. A day without a bar repeats the last close; before the first they are NaN."""
+    volume: np.ndarray
+    """Shares traded, and 0 on a day without a bar."""
+    usual_volume: np.ndarray
+    """Trailing mean turnover over the last close: shares a day. 0 until the stock has traded."""
+    volatility: np.ndarray
+    """Trailing open-to-close volatility, as a fraction."""
+    books: tuple[BookDay, ...]
+    book_index: np.ndarray
+    """Each day's place in `books`, or -1."""
+    book_basis: np.ndarray
+    """[book, (price, size)]: what puts each book in the units of the bars."""
+
+    @property
+    def tradable(self) -> np.ndarray:
+        return (self.volume > 0) & (self.usual_volume > 0)
+
+    def fingerprint(self) -> str:
+        """A hash of the content, the same for raw files and for their import."""
+        digest = hashlib.sha256(repr(self.symbols).encode())
+        arrays = [self.dates.astype(np.int64), np.nan_to_num(self.prices), self.volume, self.book_index]
+        for book in self.books:
+            arrays += [
+                np.array([book.first]),
+                book.quotes,
+                np.empty(0) if book.trades is None else book.trades,
+            ]
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array))
+        return digest.hexdigest()[:16]
+
+
+def load_dataset(settings: Settings) -> Dataset:
+    """The user's bars and books, or the built-in market if there are neither."""
+    if not settings.bars and not settings.books:
+        return assemble(builtin_bars())
+    bars = read_bars(settings.bars, settings.data) if settings.bars else None
+    return assemble(bars, read_books(settings.books, settings.exchange, settings.data))
+
+
+def assemble(bars: pa.Table | None, books: Sequence[BookDay] = ()) -> Dataset:
+    """Join bars and books. Without bars, they follow from the books; with them, they set the universe."""
+    own_bars = np.array([_bar_of(book) for book in books]).reshape(-1, 5)
+    if bars is None:
+        for book in books:
+            if book.trades is None:
+                raise DataError(
+                    f"the books of {book.symbol} have no trades, so its volume must come from --bars"
+                )
+        keys = {"symbol": [book.symbol for book in books], "date": np.array([book.date for book in books])}
+        bars = pa.table(keys | dict(zip((*PRICES, "volume"), own_bars.T, strict=True)))
+    symbols = tuple(sorted(pc.unique(bars["symbol"]).to_pylist()))
+    dates, days = np.unique(bars["date"].to_numpy(), return_inverse=True)
+    if len(dates) * len(symbols) > _MOST_STOCK_DAYS:
+        raise DataError(
+            f"{len(symbols)} stocks by {len(dates)} days is past the limit of {_MOST_STOCK_DAYS:,}"
+        )
+    panel = np.full((len(dates), len(symbols), 5), np.nan)
+    stocks = pc.index_in(bars["symbol"], pa.array(symbols)).to_numpy()
+    panel[days, stocks] = np.column_stack([bars[name].to_numpy() for name in (*PRICES, "volume")])
+
+    missing = np.isnan(panel[..., 3])
+    latest = np.maximum.accumulate(np.where(missing, 0, np.arange(len(dates))[:, None]), axis=0)
+    close = np.take_along_axis(panel[..., 3], latest, axis=0)
+    prices, volume = (
+        np.where(missing[..., None], close[..., None], panel[..., :4]),
+        np.nan_to_num(panel[..., 4]),
+    )
+    previous = np.vstack([close[:1], close[:-1]])
+    # Parkinson's estimate from the range. A bar with no range offers only its change from the last close.
+    log_range = np.log(prices[..., 1] / prices[..., 2])
+    variance = np.where(log_range > 0, log_range**2 / (4 * np.log(2)), np.log(close / previous) ** 2)
+
+    kept, book_index, basis = _place_books(books, own_bars, symbols, dates, panel)
+    return Dataset(
+        symbols,
+        dates,
+        prices,
+        volume,
+        usual_volume=np.nan_to_num(_trailing_mean(volume * close, volume > 0) / previous),
+        volatility=np.sqrt(_trailing_mean(variance, volume > 0)).clip(_LEAST_VOLATILITY),
+        books=kept,
+        book_index=book_index,
+        book_basis=basis,
+    )
+
+
+def mids(book: BookDay) -> np.ndarray:
+    """The mid at each snapshot. A one-sided book's is its only touch."""
+    bid, ask = book.quotes[:, 0, 0], book.quotes[:, 2, 0]
+    return np.where((bid > 0) & (ask > 0), (bid + ask) / 2, bid + ask)
+
+
+def _bar_of(book: BookDay) -> list[float]:
+    """The first and last mid, the range of mids and trades, and the volume scaled up to a whole session."""
+    mid, trades = mids(book), np.empty((0, 3)) if book.trades is None else book.trades
+    seen = np.append(mid, trades[:, 1])
+    return [mid[0], seen.max(), seen.min(), mid[-1], trades[:, 2].sum() * book.session_steps / (len(mid) - 1)]
+
+
+def _trailing_mean(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Each column's mean over its last `TRAILING_DAYS` counted rows before each row, or 0 with none."""
+    packed = np.take_along_axis(np.nan_to_num(values), np.argsort(~counted, axis=0, kind="stable"), axis=0)
+    totals = np.vstack([np.zeros_like(packed[:1]), packed.cumsum(axis=0)])
+    end = counted.cumsum(axis=0) - counted
+    start = (end - TRAILING_DAYS).clip(0)
+    return (np.take_along_axis(totals, end, 0) - np.take_along_axis(totals, start, 0)) / (end - start).clip(1)
+
+
+def _place_books(
+    books: Sequence[BookDay],
+    own_bars: np.ndarray,
+    symbols: tuple[str, ...],
+    dates: np.ndarray,
+    panel: np.ndarray,
+) -> tuple[tuple[BookDay, ...], np.ndarray, np.ndarray]:
+    """The books that have a bar, where each belongs, and the factors that put it on the bars' basis.
+
+    The price factor comes from the two of the four prices that agree best, since auctions move the
+    others. The size factor gives the symbol's earlier books the turnover of their bars, which also
+    makes up for other venues and for sizes in lots.
+    """
+    if strangers := sorted({book.symbol for book in books} - set(symbols)):
+        raise DataError(
+            f"the books of {', '.join(strangers)} match no symbol in the bars ({', '.join(symbols[:5])})"
+        )
+    book_index = np.full(panel.shape[:2], -1)
+    kept: list[BookDay] = []
+    basis, earlier = [], {symbol: np.zeros(2) for symbol in symbols}
+    for book, own in zip(books, own_bars, strict=True):
+        day, stock = min(int(np.searchsorted(dates, book.date)), len(dates) - 1), symbols.index(book.symbol)
+        bar = panel[day, stock]
+        if dates[day] != book.date or np.isnan(bar[3]):
+            continue
+        ratios = np.sort(bar[:4] / own[:4])
+        price_factor = ratios[np.diff(ratios).argmin() :][:2].mean()
+        turnovers = np.array([bar[3] * bar[4], own[3] * own[4]])
+        in_bars, in_books = earlier[book.symbol] if earlier[book.symbol].all() else turnovers
+        basis.append([price_factor, (in_bars / in_books if in_bars * in_books else 1.0) / price_factor])
+        earlier[book.symbol] += turnovers
+        book_index[day, stock] = len(kept)
+        kept.append(book)
+    if books and not kept:
+        raise DataError(f"no book falls on a day of the bars, which run from {dates[0]} to {dates[-1]}")
+    return tuple(kept), book_index, np.array(basis).reshape(-1, 2)

@@ -1,0 +1,93 @@
+"""Tapes: a day's order books at fixed steps, with the volume traded at each price in each step."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from hrpm_jax.data import store
+
+SIDES = ("bid_price", "bid_size", "ask_price", "ask_size")
+
+
+class BookDay(NamedTuple):
+    """One symbol's day, in the source's own units."""
+
+    symbol: str
+    date: np.datetime64
+    session_steps: int
+    """Steps in that day's whole session."""
+    first: int
+    """The step of the first snapshot."""
+    quotes: np.ndarray
+    """[snapshot, `SIDES`, level], best level first. Levels that are not shown have price and size 0."""
+    trades: np.ndarray | None
+    """[trade, (snapshot that starts its step, price, size)], or None if the source has no trades."""
+
+
+def add_up_trades(trades: np.ndarray) -> np.ndarray:
+    """One row for each step and price, in that order."""
+    trades = trades[np.lexsort((trades[:, 1], trades[:, 0]))]
+    starts = np.flatnonzero(np.diff(trades[:, :2], axis=0, prepend=-1).any(axis=1))
+    return np.column_stack([trades[starts, :2], np.add.reduceat(trades[:, 2], starts)])
+
+
+def coarsened(day: BookDay, every: int) -> BookDay:
+    """The same day in steps `every` times as long."""
+    skip = -day.first % every
+    quotes, trades = day.quotes[skip::every], day.trades
+    if trades is not None:
+        trades = np.column_stack([(trades[:, 0] - skip) // every, trades[:, 1:]])
+        trades = add_up_trades(trades[(trades[:, 0] >= 0) & (trades[:, 0] < len(quotes) - 1)])
+    return BookDay(
+        day.symbol, day.date, day.session_steps // every, (day.first + skip) // every, quotes, trades
+    )
+
+
+def to_table(days: Sequence[BookDay], step_seconds: int) -> pa.Table:
+    """The stored form: a row for each snapshot, with lists of its levels and of the next step's trades."""
+    return store.stamped(
+        pa.concat_tables(map(_rows, days)).combine_chunks(), "tapes", step_seconds=step_seconds
+    )
+
+
+def _rows(day: BookDay) -> pa.Table:
+    count, _, levels = day.quotes.shape
+    columns = {
+        "symbol": pa.repeat(day.symbol, count),
+        "date": np.full(count, day.date),
+        "step": day.first + np.arange(count, dtype=np.int32),
+        "session_steps": np.full(count, day.session_steps, np.int32),
+    }
+    for side, name in enumerate(SIDES):
+        columns[name] = pa.ListArray.from_arrays(np.arange(count + 1) * levels, day.quotes[:, side].ravel())
+    for field, name in enumerate(("trade_price", "trade_size"), 1):
+        if day.trades is None:
+            columns[name] = pa.nulls(count, pa.list_(pa.float64()))
+        else:
+            offsets = np.searchsorted(day.trades[:, 0], np.arange(count + 1))
+            columns[name] = pa.ListArray.from_arrays(offsets, day.trades[:, field])
+    return pa.table(columns)
+
+
+def from_table(table: pa.Table) -> list[BookDay]:
+    symbols, dates = table["symbol"].to_numpy(), table["date"].to_numpy()
+    starts = np.flatnonzero(np.append(True, (symbols[1:] != symbols[:-1]) | (dates[1:] != dates[:-1])))
+    lengths = np.diff(starts, append=len(table))
+    return [_day(table.slice(start, length)) for start, length in zip(starts, lengths, strict=True)]
+
+
+def _day(rows: pa.Table) -> BookDay:
+    def flat(name: str) -> np.ndarray:
+        return rows[name].combine_chunks().flatten().to_numpy()
+
+    head = rows.slice(0, 1).to_pylist()[0]
+    quotes = np.stack([flat(name).reshape(len(rows), -1) for name in SIDES], axis=1)
+    trades = None
+    if head["trade_price"] is not None:
+        steps = np.repeat(np.arange(len(rows)), rows["trade_price"].combine_chunks().value_lengths())
+        trades = np.column_stack([steps, flat("trade_price"), flat("trade_size")])
+    return BookDay(
+        head["symbol"], np.datetime64(head["date"]), head["session_steps"], head["step"], quotes, trades
+    )

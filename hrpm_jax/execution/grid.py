@@ -1,0 +1,134 @@
+"""The grid learner: the paper's iterative training, taken to its end.
+
+Orders do not move the tape, so the outcome of every action is known at every private state. One update
+covers every step of a few windows times a grid of quantities left, with a target for each action.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from hrpm_jax.config import ExecutionSettings
+from hrpm_jax.execution.actions import ladder_price
+from hrpm_jax.execution.bdq import Choice
+from hrpm_jax.execution.network import Streams
+from hrpm_jax.execution.orders import Child, Moment, Order, enforce_window
+from hrpm_jax.execution.practice import Practice, Task
+from hrpm_jax.market.tape import Tape
+from hrpm_jax.rl.learner import Adam, State
+
+_VALUE_WEIGHT = 0.1
+
+
+class Curve(NamedTuple):
+    """One step's cost to go, at quantities left that are evenly spaced from `low` to `high`."""
+
+    low: Float[Array, ""]
+    high: Float[Array, ""]
+    costs: Float[Array, " point"]
+
+    def at(self, remaining: Array) -> Array:
+        """Linear between the points, and beyond them."""
+        spans = len(self.costs) - 1
+        place = (remaining - self.low) / (self.high - self.low) * spans
+        below = jnp.floor(place).clip(0, spans - 1).astype(jnp.int32)
+        return self.costs[below] + (place - below) * jnp.diff(self.costs)[below]
+
+
+@struct.dataclass
+class GridLearner:
+    practice: Practice
+    adam: Adam
+    windows: int = struct.field(pytree_node=False)
+    points: int = struct.field(pytree_node=False)
+
+    @staticmethod
+    def of(settings: ExecutionSettings, practice: Practice) -> "GridLearner":
+        adam = Adam.of(settings.learning_rate, settings.weight_decay, settings.updates)
+        return GridLearner(practice, adam, settings.windows, settings.grid_points)
+
+    @property
+    def states_per_update(self) -> int:
+        return self.practice.models * self.windows * self.practice.terms.span * self.points
+
+    def init(self, key: PRNGKeyArray) -> State:
+        params_key, key = jax.random.split(key)
+        return self.adam.begin(self.practice.policy.init(params_key, self.practice.models), key)
+
+    def update(self, state: State) -> tuple[State, Array]:
+        models = jnp.arange(self.practice.models)
+        keys = jax.random.split(state.step_key, (len(models), self.windows))
+
+        def model_loss(params: Any, keys: Array, model: Array) -> Array:
+            return jax.vmap(lambda key: self._loss(params, self.practice.draw(key, model)))(keys).mean()
+
+        losses, gradients = jax.vmap(jax.value_and_grad(model_loss))(state.params, keys, models)
+        return self.adam.apply(state, gradients), losses.mean()
+
+    def score(self, params: Any) -> Array:
+        return self.practice.score(params)
+
+    def _loss(self, params: Any, task: Task) -> Array:
+        practice, policy, order = self.practice, self.practice.policy, task.order
+        tape = practice.tape(task)
+        steps = order.start + jnp.arange(practice.terms.span + 1)
+        window = jax.vmap(practice.moment, (None, 0))(task, jnp.minimum(steps, tape.steps))._replace(
+            step=steps
+        )
+
+        remaining = jnp.linspace(*policy.actions.band_at(order, steps), self.points)
+
+        def choose(embedding: Array, step: Array, left: Array) -> Choice:
+            return policy.choose(params, embedding, order, step, left, tape.step_volume)
+
+        # States are [point, step], so that the long axis is the one that vectorises.
+        choices = jax.vmap(jax.vmap(choose), (None, None, 0))(
+            policy.encode(params, window.seen), steps, remaining
+        )
+        targets = self._targets(jax.lax.stop_gradient(choices), window, remaining, order, tape)
+        errors = jax.tree.map(lambda streams, target: (streams - target) ** 2, choices.streams, targets)
+        loss = (
+            _VALUE_WEIGHT * errors.value + errors.price.mean(axis=-1) + errors.quantity[..., 1:].mean(axis=-1)
+        )
+        counted = (steps < order.deadline)[None] & (remaining > 0)
+        return jnp.where(counted, loss, 0).sum() / jnp.maximum(counted.sum(), 1)
+
+    def _targets(
+        self, choices: Choice, window: Moment, remaining: Array, order: Order, tape: Tape
+    ) -> Streams:
+        practice, policy = self.practice, self.practice.policy
+
+        def greedy(choice: Choice, now: Moment, left: Array) -> tuple[Array, Array]:
+            child = policy.child(choice, now.book, *choice.greedy)
+            return practice.attempt(enforce_window(child, order, now.step, left), now, tape)
+
+        def step_back(later: Curve, row: tuple[Array, Array, Array]) -> tuple[Curve, tuple[Curve, Array]]:
+            left, filled, cost = row
+            to_go = cost + practice.discount * later.at(left - filled)
+            return Curve(left[0], left[-1], to_go), (later, to_go)
+
+        filled, cost = jax.vmap(jax.vmap(greedy), (0, None, 0))(choices, window, remaining)
+        end = Curve(jnp.float32(0), jnp.float32(1), jnp.zeros(self.points))
+        _, (later, to_go) = jax.lax.scan(step_back, end, (remaining.T, filled.T, cost.T), reverse=True)
+
+        def every_action(choice: Choice, now: Moment, left: Array, later: Curve, to_go: Array) -> Streams:
+            """Each price at the greedy quantity, but at least the pace; each quantity at the greedy price."""
+
+            def saving(limit_price: Array, lots: Array) -> Array:
+                filled, cost = practice.attempt(Child(limit_price, lots), now, tape)
+                spared = practice.discount * (later.at(left) - later.at(left - filled))
+                return (spared - cost) / jnp.maximum(lots, 1e-9)
+
+            prices, (price, quantity) = ladder_price(now.book, policy.actions.positions), choice.greedy
+            return Streams(
+                -to_go / jnp.maximum(left, 1e-9),
+                jax.vmap(saving, (0, None))(prices, jnp.maximum(choice.sizes[quantity], choice.plan.pace)),
+                jax.vmap(saving, (None, 0))(prices[price], choice.sizes),
+            )
+
+        return jax.vmap(jax.vmap(every_action), (0, None, 0, None, 0))(
+            choices, window, remaining, later, to_go.T
+        )

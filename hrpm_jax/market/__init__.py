@@ -1,0 +1,1 @@
+"""The rules of the market: matching, charges, the ledger and simulated books."""

@@ -1,0 +1,158 @@
+"""A dataset on the device: every stock's bars, and its tape for any day, real or simulated."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from hrpm_jax.config import Settings
+from hrpm_jax.data.dataset import TRAILING_DAYS, Dataset
+from hrpm_jax.errors import SettingsError
+from hrpm_jax.market import calibrate, recorded
+from hrpm_jax.market.impact import Charges
+from hrpm_jax.market.simulate import Liquidity, simulate_books
+from hrpm_jax.market.tape import Tape
+from hrpm_jax.market.wide import Wide
+
+MARKOUT_SECONDS = 300
+_LEAST_LEVELS = 5
+
+
+@struct.dataclass
+class Bars:
+    """Arrays of [day, stock], with prices for one lot and volumes in lots."""
+
+    open: Wide
+    close: Wide
+    high: Float[Array, "day stock"]
+    low: Float[Array, "day stock"]
+    volume: Float[Array, "day stock"]
+    usual_volume: Float[Array, "day stock"]
+    volatility: Float[Array, "day stock"]
+    tradable: Bool[Array, "day stock"]
+    age: Int[Array, "day stock"]
+    """Days of history, that day included."""
+
+
+@struct.dataclass
+class History:
+    bars: Bars
+    charges: Charges
+    liquidity: Liquidity
+    recorded: Tape | None
+    """The real tapes, stacked."""
+    recorded_index: Int[Array, "day stock"]
+    simulates: bool = struct.field(pytree_node=False)
+    """Whether any tradable day lacks a real tape. If none does, the simulator is not compiled."""
+    steps: int = struct.field(pytree_node=False)
+    levels: int = struct.field(pytree_node=False)
+
+    def tape(self, key: PRNGKeyArray, day: Int[Array, ""], stock: Int[Array, ""]) -> Tape:
+        """The day's real tape, or else the simulated one that `key` draws."""
+        if self.recorded is None:
+            return self._simulated(key, day, stock)
+        index = self.recorded_index[day, stock]
+        real = jax.tree.map(lambda field: field[jnp.maximum(index, 0)], self.recorded)
+        if not self.simulates:
+            return real
+        return jax.tree.map(lambda a, b: jnp.where(index >= 0, a, b), real, self._simulated(key, day, stock))
+
+    def without_recordings(self, hidden: np.ndarray) -> "History":
+        """The same history, with simulated tapes on the days that a [day, stock] mask hides."""
+        if not hidden.any():
+            return self
+        return self.replace(recorded_index=jnp.where(hidden, -1, self.recorded_index), simulates=True)
+
+    def _simulated(self, key: PRNGKeyArray, day: Array, stock: Array) -> Tape:
+        bar = jax.tree.map(lambda field: field[day, stock], self.bars)
+        books = simulate_books(
+            jax.random.fold_in(jax.random.fold_in(key, day), stock),
+            jnp.log(bar.close.high / bar.open.high),
+            bar.volatility,
+            bar.usual_volume,
+            bar.usual_volume * bar.open.high,
+            jax.tree.map(lambda field: field[stock], self.liquidity),
+            self.steps,
+            self.levels,
+        )
+        step_volume, step_volatility = bar.usual_volume / self.steps, bar.volatility / self.steps**0.5
+        first, last, flat = jnp.int32(0), jnp.int32(self.steps), jnp.linspace(0, 1, self.steps + 1)
+        return Tape(books, first, last, bar.open, step_volume, step_volatility, flat, stock, jnp.bool_(False))
+
+
+def steps_in(seconds: float, settings: Settings) -> int:
+    """The nearest whole number of steps, and at least one."""
+    return max(1, round(min(seconds, 86_400) / settings.data.step_seconds))
+
+
+def build_history(dataset: Dataset, settings: Settings, training_days: range) -> History:
+    """Move a dataset to the device. The simulator is calibrated on the real books of `training_days`."""
+    lot = settings.market.lot
+    steps = settings.market.session_minutes * 60 // settings.data.step_seconds
+    levels = settings.data.levels
+    if dataset.books:
+        steps = max(book.session_steps for book in dataset.books)
+        levels = max(book.quotes.shape[2] for book in dataset.books)
+    if steps < 1:
+        raise SettingsError("data.step_seconds is longer than market.session_minutes")
+    levels = max(levels, _LEAST_LEVELS)
+
+    prices = np.nan_to_num(dataset.prices, nan=1.0) * lot
+    usual_volume = np.where(dataset.usual_volume > 0, dataset.usual_volume, 1.0) / lot
+    bars = Bars(
+        Wide.from_host(prices[..., 0]),
+        Wide.from_host(prices[..., 3]),
+        *(
+            jnp.asarray(field.astype(np.float32))
+            for field in (
+                prices[..., 1],
+                prices[..., 2],
+                dataset.volume / lot,
+                usual_volume,
+                dataset.volatility,
+            )
+        ),
+        tradable=jnp.asarray(dataset.tradable),
+        age=jnp.asarray(np.isfinite(dataset.prices[..., 3]).cumsum(axis=0, dtype=np.int32)),
+    )
+    tapes = _stack_recordings(dataset, usual_volume, lot, steps, levels) if dataset.books else None
+    simulates = bool((dataset.tradable & (dataset.book_index < 0)).any())
+    liquidity = _calibrated(dataset, tapes, training_days, steps_in(MARKOUT_SECONDS, settings))
+    index = jnp.asarray(dataset.book_index.astype(np.int32))
+    return History(bars, Charges.of(settings.market), liquidity, tapes, index, simulates, steps, levels)
+
+
+def _stack_recordings(dataset: Dataset, usual_volume: np.ndarray, lot: int, steps: int, levels: int) -> Tape:
+    tapes: dict[int, Tape] = {}
+    for stock in range(len(dataset.symbols)):
+        curves = [np.linspace(0, 1, steps + 1)]  # an even day, so that a profile starts out smooth
+        for day in np.flatnonzero(dataset.book_index[:, stock] >= 0):
+            index = dataset.book_index[day, stock]
+            book, (price_factor, size_factor) = dataset.books[index], dataset.book_basis[index]
+            unit = recorded.price_unit(book)
+            books = recorded.to_books(book, unit, size_factor / lot, steps, levels)
+            fields = (
+                book.first,
+                book.first + len(book.quotes) - 1,
+                unit * price_factor * lot,
+                usual_volume[day, stock] / steps,
+                dataset.volatility[day, stock] / steps**0.5 * books.mid[book.first],
+                np.mean(curves[-TRAILING_DAYS:], axis=0),
+            )
+            tapes[index] = Tape(books, *fields, stock, True)
+            traded = np.append(0, books.sold.size[:-1].sum(axis=1).cumsum())
+            if book.trades is not None and traded[-1] and len(book.quotes) > 0.9 * steps:
+                curves.append(traded / traded[-1])
+    stacked = jax.tree.map(lambda *fields: np.stack(fields), *(tapes[index] for index in sorted(tapes)))
+    return jax.device_put(stacked._replace(unit=Wide.from_host(stacked.unit)))
+
+
+def _calibrated(dataset: Dataset, tapes: Tape | None, days: range, mark_steps: int) -> Liquidity:
+    known = np.where(dataset.tradable, dataset.book_index, -1)[days.start : days.stop]
+    chosen, stocks = known[known >= 0], np.nonzero(known >= 0)[1]
+    measures = calibrate.Measures(*np.empty((6, 0)))
+    if len(chosen):
+        measured = jax.jit(jax.vmap(calibrate.measure, (0, None)))(tapes, mark_steps)
+        measures = calibrate.Measures(*(np.asarray(field)[chosen] for field in measured))
+    return calibrate.fit(measures, stocks, len(dataset.symbols))

@@ -1,0 +1,33 @@
+"""Market impact. A replayed book refills after every step, so impact has to be charged."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Num
+
+from hrpm_jax.config import MarketSettings
+from hrpm_jax.market.wide import Wide
+
+
+class Charges(NamedTuple):
+    """The rates of `MarketSettings`, as arrays."""
+
+    commission: Wide
+    pace: Float[Array, ""]
+    size: Float[Array, ""]
+
+    @staticmethod
+    def of(settings: MarketSettings) -> "Charges":
+        pace, size = jnp.float32(settings.pace_charge), jnp.float32(settings.size_charge)
+        return Charges(Wide.from_host(settings.commission), pace, size)
+
+
+def pace_charge(rate: ArrayLike, taken: Num[Array, ""], step_volume: Array, step_volatility: Array) -> Array:
+    """The charge on lots taken in one step, as price times lots. Per lot it is linear in the pace."""
+    lots = taken.astype(jnp.float32)
+    return rate * step_volatility / step_volume * lots * lots
+
+
+def size_charge(rate: ArrayLike, lots: Num[Array, ""], day_volume: Array, day_volatility: Array) -> Array:
+    """The charge on a parent order, as a fraction of its notional: the square-root law."""
+    return rate * day_volatility * jnp.sqrt(jnp.abs(lots) / day_volume)

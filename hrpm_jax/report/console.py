@@ -1,0 +1,40 @@
+"""Progress and tables in the terminal. Text from users' files is never read as markup."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+from rich.table import Table
+
+
+def _console(stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 160
+    return console
+
+
+def say(text: str) -> None:
+    _console().print(text, soft_wrap=True)
+
+
+@contextmanager
+def progress_bar(label: str, total: float, done: float = 0) -> Iterator[Callable[[float], None]]:
+    """A bar on standard error, and the function that advances it."""
+    with Progress(
+        *Progress.get_default_columns()[:3], TimeElapsedColumn(), console=_console(stderr=True)
+    ) as bar:
+        task = bar.add_task(label, total=total, completed=done)
+        yield lambda amount: bar.advance(task, amount)
+
+
+def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for place, name in enumerate(header):
+        table.add_column(name, justify="right" if place else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    say(f"\n{title}")
+    _console().print(table)

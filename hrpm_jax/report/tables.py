@@ -1,0 +1,87 @@
+"""The tables that both the terminal and the report show."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from hrpm_jax.stats.intervals import Estimate, mean_by_days
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def columns_of(table: pa.Table) -> dict[str, np.ndarray]:
+    return {name: table[name].to_numpy() for name in table.column_names}
+
+
+def in_order(values: np.ndarray) -> list:
+    """The distinct values, as first met."""
+    return list(dict.fromkeys(values.tolist()))
+
+
+def _difference(estimate: Estimate) -> str:
+    return f"{estimate.mean:+.2f}" + (
+        "" if np.isnan(estimate.high) else f" ±{estimate.high - estimate.mean:.2f}"
+    )
+
+
+def execution_table(execution: pa.Table) -> Table:
+    """Mean costs by executor and size, and each rule's paired difference from the learned executor."""
+    data = columns_of(execution)
+    rows = []
+    for size in in_order(data["size_adv"]):
+
+        def by_order(executor: str, column: str, size: float = size) -> np.ndarray:
+            own = (data["executor"] == executor) & (data["size_adv"] == size)
+            return data[column][own].reshape(len(set(data["seed"][own])), -1)
+
+        dates = by_order("bdq", "date")[0]
+        for executor in in_order(data["executor"]):
+            cells = [executor, f"{size * 100:g}%"]
+            for column in ("shortfall_bps", "markout_bps"):
+                own, learned = (by_order(name, column).mean(axis=0) for name in (executor, "bdq"))
+                cells += [
+                    f"{own.mean():.2f}",
+                    "" if executor == "bdq" else _difference(mean_by_days(own - learned, dates)),
+                ]
+            rows.append(
+                cells
+                + [f"{by_order(executor, column).mean():.0%}" for column in ("passive_share", "fill_rate")]
+            )
+    title = (
+        f"Execution cost in basis points over {len(set(data['date']))} test days, lower being better; "
+        f"{real_share(data['book'] == 'real')}. Differences from bdq are paired, with 95% intervals."
+    )
+    return Table(
+        title, ["executor", "size", "shortfall", "over bdq", "markout", "over bdq", "passive", "filled"], rows
+    )
+
+
+def real_share(real: np.ndarray, weights: np.ndarray | None = None) -> str:
+    share = float(np.average(real, weights=weights)) if len(real) else 0.0
+    if share in (0, 1):
+        return f"all trading was on {'real' if share else 'simulated'} books"
+    return f"{share:.1%} of trading was on real books and {1 - share:.1%} on simulated ones"
+
+
+def metrics_table(metrics: pa.Table, trades: pa.Table) -> Table:
+    data, traded = columns_of(metrics), columns_of(trades)
+    rows = []
+    for strategy in in_order(data["strategy"]):
+        own = data["strategy"] == strategy
+        cells = [strategy, str(own.sum())]
+        for column, form in (("arr", ".2%"), ("asr", ".2f"), ("mdd", ".2%"), ("ddr", ".2f")):
+            values = data[column][own]
+            cells.append(
+                f"{values.mean():{form}}" + (f" ±{values.std(ddof=1):{form}}" if len(values) > 1 else "")
+            )
+        rows.append(cells)
+    share = real_share(
+        traded["book"] == "real", np.abs(traded["quantity"] * np.nan_to_num(traded["price"])) + 1e-12
+    )
+    title = f"Backtest on test days, net of all costs; {share}. ± is the standard deviation over seeds."
+    return Table(title, ["strategy", "seeds", "ARR", "ASR", "MDD", "DDR"], rows)

@@ -1,0 +1,1 @@
+"""Parts of reinforcement learning that know nothing of trading."""

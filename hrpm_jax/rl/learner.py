@@ -1,0 +1,75 @@
+"""What the training loop needs of a learner."""
+
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+
+class State(NamedTuple):
+    """All that a learner needs to go on from where it stopped."""
+
+    params: Any
+    optimiser: Any
+    key: PRNGKeyArray
+    update: Int[Array, ""]
+    memory: Any = None
+    """Whatever else the learner keeps, such as its replay buffer."""
+
+    @property
+    def step_key(self) -> PRNGKeyArray:
+        return jax.random.fold_in(self.key, self.update)
+
+
+class Learner(Protocol):
+    """A pytree of data and settings, with pure methods for one seed. The loop maps them over seeds."""
+
+    def init(self, key: PRNGKeyArray) -> State: ...
+
+    def update(self, state: State) -> tuple[State, Float[Array, ""]]:
+        """One gradient step, and its loss."""
+
+    def score(self, params: Any) -> Float[Array, ""]:
+        """How well the parameters do on validation days. Higher is better."""
+
+
+def advance(learner: Learner, state: State, steps: Int[Array, ""]) -> tuple[State, Float[Array, ""]]:
+    """`steps` updates and their mean loss. How they are split into calls makes no difference."""
+
+    def step(_: Array, carried: tuple[State, Array]) -> tuple[State, Array]:
+        state, loss = learner.update(carried[0])
+        return state, carried[1] + loss / steps
+
+    return jax.lax.fori_loop(0, steps, step, (state, jnp.float32(0)))
+
+
+class Adam(NamedTuple):
+    """AdamW with clipped gradients, and a step size that warms up and then falls as a cosine."""
+
+    learning_rate: Float[Array, ""]
+    weight_decay: Float[Array, ""]
+    updates: Int[Array, ""]
+
+    @staticmethod
+    def of(learning_rate: float, weight_decay: float, updates: int) -> "Adam":
+        return Adam(jnp.float32(learning_rate), jnp.float32(weight_decay), jnp.int32(updates))
+
+    def begin(self, params: Any, key: PRNGKeyArray, memory: Any = None) -> State:
+        return State(params, self._transform(0).init(params), key, jnp.int32(0), memory)
+
+    def apply(self, state: State, gradients: Any) -> State:
+        changes, optimiser = self._transform(state.update).update(gradients, state.optimiser, state.params)
+        params = optax.apply_updates(state.params, changes)
+        return state._replace(params=params, optimiser=optimiser, update=state.update + 1)
+
+    def _transform(self, update: Array | int) -> optax.GradientTransformation:
+        done = (update + 1) / self.updates
+        rate = self.learning_rate * jnp.minimum(30 * done, 0.51 + 0.49 * jnp.cos(jnp.pi * done))
+        adam = optax.adamw(rate, weight_decay=self.weight_decay, mask=_kernels)
+        return optax.chain(optax.clip_by_global_norm(1.0), adam)
+
+
+def _kernels(params: Any) -> Any:
+    return jax.tree.map_with_path(lambda path, _: "bias" not in jax.tree_util.keystr(path), params)

@@ -1,0 +1,14 @@
+"""Process-wide JAX settings for the commands and benchmarks. The user's own environment wins."""
+
+import os
+
+import platformdirs
+
+
+def configure(cache: bool = True) -> None:
+    """Use the processor's widest vectors, and keep compiled programs. Call it before importing JAX."""
+    if "xla_cpu_prefer_vector_width" not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512".strip()
+    if cache:
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("hrpm_jax"))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")

@@ -1,0 +1,102 @@
+"""A run's executor: training it, and loading it back."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from hrpm_jax import config
+from hrpm_jax.config import Settings
+from hrpm_jax.errors import DataError, RunError
+from hrpm_jax.execution.bdq import Bdq, Policy
+from hrpm_jax.execution.grid import GridLearner
+from hrpm_jax.execution.practice import Practice
+from hrpm_jax.execution.replay import ReplayLearner
+from hrpm_jax.runs import checkpoints
+from hrpm_jax.runs.folder import claim_stage, read_stages
+from hrpm_jax.workflows.loop import Training, check_updates, load_best, train_learner
+from hrpm_jax.workflows.study import Study
+
+
+class SavedExecutor(NamedTuple):
+    executor: Bdq
+    """The seed with the best validation markout."""
+    stage: dict[str, Any]
+    """Its entry in the manifest."""
+
+    @property
+    def fingerprint(self) -> str:
+        return checkpoints.fingerprint(self.executor)
+
+    def seen_books(self, study: Study) -> np.ndarray:
+        """A [day, stock] mask of the real books on which it was trained or chosen."""
+        dates, seen = study.dataset.dates.astype(str), self.stage["real_books"]
+        return np.column_stack([np.isin(dates, seen.get(symbol, [])) for symbol in study.dataset.symbols])
+
+
+def executor_learner(study: Study) -> GridLearner | ReplayLearner:
+    settings, (train, validation, _), symbols = study.settings, study.samples, study.dataset.symbols
+    if settings.execution.per_stock and (missing := sorted(set(range(len(symbols))) - set(train.stocks))):
+        raise DataError(
+            f"execution.per_stock needs training days of every stock, and {symbols[missing[0]]} has none; "
+            "leave it out, share one network, or raise execution.simulated_days"
+        )
+    practice = Practice.of(settings, train.tapes, validation.tapes, study.terms, len(symbols))
+    if settings.execution.learner == "replay":
+        return ReplayLearner.of(settings.replay, practice)
+    return GridLearner.of(settings.execution, practice)
+
+
+def executor_checks(settings: Settings) -> np.ndarray:
+    replays = settings.execution.learner == "replay"
+    return check_updates((settings.replay if replays else settings.execution).updates, settings.checks)
+
+
+def executor_identity(study: Study) -> dict[str, Any]:
+    identity = study.identity("market", "execution", "replay")
+    return {
+        name: value
+        for name, value in identity.items()
+        if name not in ("market.commission", "market.size_charge")
+    }
+
+
+def train_executor(study: Study) -> Training:
+    """Train in the study's folder, or resume, or just read back a training that has finished."""
+    settings, dataset, learner = study.settings, study.dataset, executor_learner(study)
+    fitted = slice(study.split.train.start, study.split.validation.stop)
+    real = (dataset.book_index >= 0)[fitted]
+    claim_stage(
+        settings.out,
+        "executor",
+        executor_identity(study),
+        settings=study.saved_settings(),
+        symbols=dataset.symbols,
+        real_books={
+            symbol: dataset.dates[fitted][own].astype(str).tolist()
+            for symbol, own in zip(dataset.symbols, real.T, strict=True)
+        },
+    )
+    return train_learner(learner, study.seeds, executor_checks(settings), settings.out, "executor")
+
+
+def load_executor(folder: Path, study: Study) -> SavedExecutor:
+    """The executor of a run, checked against the market that it is to work in."""
+    stage = read_stages(folder).get("executor")
+    if stage is None:
+        raise RunError(f"{folder}: holds no executor; make one with `hrpm pretrain --out {folder}`")
+    settings = config.override(Settings(), stage["settings"], str(folder))
+    if settings.data.step_seconds != study.settings.data.step_seconds:
+        raise RunError(
+            f"{folder}: its executor was trained with data.step_seconds = {settings.data.step_seconds}"
+        )
+    if settings.execution.per_stock and tuple(stage["symbols"]) != study.dataset.symbols:
+        raise RunError(
+            f"{folder}: its executor has a network for each of other stocks: {', '.join(stage['symbols'])}"
+        )
+    policy = Policy.of(settings.execution)
+    models = 2 * len(stage["symbols"]) if settings.execution.per_stock else 1
+    shapes = jax.eval_shape(lambda: policy.init(jax.random.PRNGKey(0), models))
+    params, scores = load_best(folder / "executor.npz", shapes, settings.seeds, executor_checks(settings))
+    return SavedExecutor(Bdq(policy, jax.tree.map(lambda field: field[scores.argmax()], params)), stage)

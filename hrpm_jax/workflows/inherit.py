@@ -1,0 +1,27 @@
+"""Settings that a later command takes over from an earlier one, so that they need not be typed again."""
+
+from hrpm_jax import config
+from hrpm_jax.config import Settings
+from hrpm_jax.runs.folder import read_stages
+
+
+def inherited(command: str, given: Settings) -> Settings:
+    """The defaults over which a command's config file and flags are applied.
+
+    `train` starts from the settings of its folder's last stage, and `backtest` from those of `train`.
+    An executor from another run brings its own settings. New data replaces all of the old.
+    """
+    stages = read_stages(given.out) if command not in ("pretrain", "run") else {}
+    saved = dict(stages.get("allocator", stages.get("executor", {})).get("settings", {}))
+    if "allocator" not in stages:
+        saved.pop("seeds", None)
+    if given.bars or given.books:
+        saved |= {"bars": (), "books": ()}
+    if given.executor and not saved:
+        other = read_stages(given.executor).get("executor", {}).get("settings")
+        saved = (
+            {"execution": other["execution"], "data": {"step_seconds": other["data"]["step_seconds"]}}
+            if other
+            else {}
+        )
+    return config.override(Settings(), saved, str(given.out))

@@ -1,0 +1,88 @@
+"""`hrpm pretrain`: train the executor, and compare it with the rules on test days."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pyarrow as pa
+
+from hrpm_jax.config import Settings
+from hrpm_jax.errors import SettingsError
+from hrpm_jax.execution.bdq import Bdq, Policy
+from hrpm_jax.execution.evaluate import Costs, evaluate
+from hrpm_jax.execution.tuning import evaluate_tuned, tuned_rules
+from hrpm_jax.report.console import progress_bar, say, show_table
+from hrpm_jax.report.tables import execution_table
+from hrpm_jax.runs.folder import locked
+from hrpm_jax.runs.writing import write_parquet
+from hrpm_jax.workflows.executor import train_executor
+from hrpm_jax.workflows.study import Sample, Study
+
+_MOST_TUNING_TAPES = 256
+
+
+def pretrain(settings: Settings) -> pa.Table:
+    """Train `settings.seeds` executors in `settings.out`. Returns the rows of `execution.parquet`."""
+    if settings.executor:
+        raise SettingsError("executor names a trained executor, so there is nothing for pretrain to do")
+    study = Study.open(settings)
+    with locked(study.settings.out):
+        return pretrain_in(study)
+
+
+def pretrain_in(study: Study) -> pa.Table:
+    training = train_executor(study)
+    scores = ", ".join(f"{-score:.2f}" for score in training.curve.score.max(axis=0))
+    say(
+        f"Trained in {training.curve.seconds[-1]:.1f} s. Validation markout of each seed's best checkpoint: {scores} bp."
+    )
+    execution = compare_executors(study, training.best, study.samples[2])
+    write_parquet(execution, study.settings.out / "execution.parquet")
+    show_table(*execution_table(execution))
+    return execution
+
+
+def rules_for(study: Study) -> dict[str, Any]:
+    """The rules, tuned on training and validation days."""
+    tapes = jax.tree.map(
+        lambda *parts: np.concatenate(parts), *(sample.tapes for sample in study.samples[:2])
+    )
+    kept = np.unique(np.linspace(0, len(tapes.stock) - 1, _MOST_TUNING_TAPES).astype(int))
+    return tuned_rules(
+        jax.device_put(jax.tree.map(lambda field: field[kept], tapes)), study.sizes, study.terms
+    )
+
+
+def compare_executors(study: Study, params: Any, sample: Sample) -> pa.Table:
+    """Every seed of the learned executor and every rule, on each of a sample's days, sides and sizes."""
+    policy, tables = Policy.of(study.settings.execution), []
+    with progress_bar("Comparing executors", 3) as tick:
+        for place, seed in enumerate(study.seeds):
+            executor = Bdq(policy, jax.tree.map(lambda field, place=place: field[place], params))
+            tables.append(
+                _rows(study, sample, "bdq", seed, evaluate(executor, sample.tapes, study.sizes, study.terms))
+            )
+        tick(1)
+        rules = rules_for(study)
+        tick(1)
+        for name, rule in rules.items():
+            costs = evaluate_tuned(rule, sample.tapes, study.sizes, study.terms)
+            tables.append(_rows(study, sample, name, study.settings.seed, costs))
+        tick(1)
+    return pa.concat_tables(tables)
+
+
+def _rows(study: Study, sample: Sample, executor: str, seed: int, costs: Costs) -> pa.Table:
+    tape, side, size = np.indices(costs.markout_bps.shape).reshape(3, -1)
+    return pa.table(
+        {
+            "executor": pa.repeat(executor, len(tape)),
+            "seed": np.full(len(tape), seed),
+            "symbol": np.array(study.dataset.symbols)[sample.stocks[tape]],
+            "date": study.dataset.dates[sample.days[tape]],
+            "side": np.array(["buy", "sell"])[side],
+            "size_adv": np.array(study.settings.execution.sizes)[size],
+            **{name: np.asarray(values, np.float64).ravel() for name, values in costs._asdict().items()},
+            "book": np.where(np.asarray(sample.tapes.real)[tape], "real", "simulated"),
+        }
+    )

@@ -1,0 +1,145 @@
+"""What every training command starts from: checked settings, the data, and its split."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from hrpm_jax import config
+from hrpm_jax.config import Settings
+from hrpm_jax.data.dataset import Dataset, load_dataset
+from hrpm_jax.data.split import Split, split_days
+from hrpm_jax.errors import DataError
+from hrpm_jax.execution.orders import Terms
+from hrpm_jax.market.batching import in_chunks
+from hrpm_jax.market.history import History, build_history
+from hrpm_jax.market.tape import Tape
+from hrpm_jax.report.console import say
+
+_LEAST_SIMULATED = 32
+_PARTS = ("training", "validation", "test")
+
+
+class Sample(NamedTuple):
+    """Stock-days in order of stock, and their tapes."""
+
+    days: np.ndarray
+    stocks: np.ndarray
+    tapes: Tape
+
+
+@jax.jit
+def _tapes(history: History, key: jax.Array, days: jax.Array, stocks: jax.Array) -> Tape:
+    return in_chunks(lambda day, stock: history.tape(key, day, stock), 16)(days, stocks)
+
+
+@dataclass(frozen=True)
+class Study:
+    settings: Settings
+    dataset: Dataset
+    split: Split
+    history: History
+    terms: Terms
+
+    @staticmethod
+    def open(settings: Settings) -> "Study":
+        """Read and check the data. Nothing is written."""
+        settings = config.checked(settings)
+        study = Study.of(settings, load_dataset(settings))
+        say(study.provenance)
+        return study
+
+    @staticmethod
+    def of(settings: Settings, dataset: Dataset) -> "Study":
+        split = split_days(dataset.dates, settings.split)
+        for name, part in zip(_PARTS, split, strict=True):
+            if not dataset.tradable[part.start : part.stop].any():
+                raise DataError(
+                    f"too few days for the split: no stock can be traded on the {name} days. A stock needs "
+                    "volume on the day, and on an earlier day for its trailing statistics"
+                )
+        history = build_history(dataset, settings, split.train)
+        return Study(settings, dataset, split, history, Terms.of(settings, history))
+
+    def with_seeds(self, seed: int, seeds: int) -> "Study":
+        study = replace(self, settings=replace(self.settings, seed=seed, seeds=seeds))
+        study.__dict__["samples"] = self.samples
+        return study
+
+    @property
+    def provenance(self) -> str:
+        dataset, given = self.dataset, self.settings.bars or self.settings.books
+        source = (
+            "Data" if given else "No data given, so this is the built-in market, whose prices are generated"
+        )
+        real = (dataset.book_index >= 0)[dataset.tradable].mean()
+        spans = ", ".join(f"{name} {self.dates(part)}" for name, part in zip(_PARTS, self.split, strict=True))
+        return (
+            f"{source}: {len(dataset.symbols)} stocks, {len(dataset.dates)} days. Books are real on "
+            f"{real:.0%} of stock-days and simulated on the rest.\nDays: {spans}."
+        )
+
+    def dates(self, part: range) -> str:
+        return f"{self.dataset.dates[part[0]]} to {self.dataset.dates[part[-1]]}"
+
+    @property
+    def seeds(self) -> range:
+        return range(self.settings.seed, self.settings.seed + self.settings.seeds)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.array(self.settings.execution.sizes, np.float32)
+
+    @cached_property
+    def samples(self) -> tuple[Sample, ...]:
+        """Training, validation and test tapes: every real one, and a bounded draw of simulated ones.
+
+        Where a part has real books, simulated ones do not outnumber them by much.
+        """
+        rng, most, chosen = np.random.default_rng(0), self.settings.execution.simulated_days, []
+        for part, bound in zip(self.split, (most, -(-most // 4), most), strict=True):
+            tradable, real = (
+                mask[part.start : part.stop].T
+                for mask in (self.dataset.tradable, self.dataset.book_index >= 0)
+            )
+            kept, others = tradable & real, np.flatnonzero(tradable & ~real)
+            count = min(bound, max(kept.sum(), _LEAST_SIMULATED) if kept.any() else bound, len(others))
+            # Evenly spaced through the stocks, so that each has its share.
+            kept.flat[
+                others[((np.arange(count) + rng.random(count)) * len(others) / max(count, 1)).astype(int)]
+            ] = True
+            stocks, days = np.nonzero(kept)
+            chosen.append((days + part.start, stocks))
+        tapes = jax.device_get(_tapes(self.history, jax.random.PRNGKey(0), *np.concatenate(chosen, axis=1)))
+        ends = np.cumsum([len(days) for days, _ in chosen])
+
+        def part_of(start: int, end: int) -> Tape:
+            return jax.device_put(jax.tree.map(lambda field: field[start:end], tapes))
+
+        return tuple(
+            Sample(*keys, part_of(end - len(keys[0]), end)) for keys, end in zip(chosen, ends, strict=True)
+        )
+
+    def identity(self, *sections: str) -> dict[str, Any]:
+        """All that decides a stage's result: the data, its split, the seeds and the named settings."""
+        values = config.to_dict(self.settings)
+        return {
+            "data": self.dataset.fingerprint(),
+            **{f"{name} days": self.dates(part) for name, part in zip(_PARTS, self.split, strict=True)},
+            **{name: values[name] for name in ("seed", "seeds", "checks")},
+            **{f"data.{name}": values["data"][name] for name in ("step_seconds", "levels")},
+            **{f"{section}.{name}": value for section in sections for name, value in values[section].items()},
+        }
+
+    def saved_settings(self) -> dict[str, Any]:
+        """The settings for the manifest, with paths that hold from any working folder."""
+        values = config.to_dict(self.settings)
+        for name in ("bars", "books"):
+            values[name] = [str(Path(path).resolve()) for path in values[name]]
+        for name in ("index", "executor"):
+            values[name] = values[name] and str(Path(values[name]).resolve())
+        del values["out"]
+        return values
