@@ -144,6 +144,8 @@ class ExecutionSettings(_Section):
     """Discount per step. At 1, costs add up."""
     mark_minutes: Positive = 5.0
     """Training marks each fill against the mid this much later. A whole day gives the paper's reward."""
+    evidence: NonNegative = 1.0
+    """Standard errors by which a checkpoint must beat the schedule on validation days to be chosen."""
     sizes: Sizes = (0.001, 0.01, 0.05)
     """Order sizes on which executors are compared, as fractions of daily volume."""
     simulated_days: Annotated[int, Field(ge=1, le=100_000)] = 512
@@ -178,6 +180,8 @@ class PortfolioSettings(_Section):
     """Runs over each stretch. Each is baselined by the others."""
     periods: Annotated[int, Field(ge=1, le=256)] = 3
     """Holding periods in a stretch."""
+    evidence: NonNegative = 2.5
+    """Standard errors by which a checkpoint must beat the untrained policy, equal weights, to be chosen."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from hrpm_jax.allocation.portfolio import Past, around_frozen, choosable, past_a
 from hrpm_jax.market.history import Bars
 
 _PRICE_SCALE = 0.03
+_CASH_SCORE = -3.0
 
 
 def bar_features(past: Past) -> Float[Array, "stock feature"]:
@@ -26,12 +27,12 @@ class Evaluator(nn.Module):
 
     @nn.compact
     def __call__(self, past: Past, weights: Float[Array, " asset"]) -> Float[Array, " asset"]:
-        """How to divide what is free to move between cash and the eligible stocks. Untrained, equally."""
+        """How to divide what is free to move between cash and the eligible stocks. Untrained: little cash, and equal stocks."""
         hidden = nn.relu(nn.Dense(self.width)(bar_features(past)))
         held = jnp.log(weights[1:] * choosable(past).sum() + 0.1)[:, None]
         hidden = nn.relu(nn.Dense(self.width)(hidden) + nn.Dense(self.width, use_bias=False)(held / 4))
         scores = nn.Dense(1, kernel_init=nn.initializers.zeros)(hidden)[:, 0]
-        return nn.softmax(jnp.append(0.0, scores), where=choosable(past))
+        return nn.softmax(jnp.append(_CASH_SCORE, scores), where=choosable(past))
 
     @nn.nowrap
     def fresh(self, key: PRNGKeyArray, bars: Bars, window: int) -> Any:

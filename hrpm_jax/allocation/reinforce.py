@@ -102,7 +102,7 @@ class Reinforce:
         return self.adam.apply(state, gradients), loss
 
     def score(self, params: Any) -> Array:
-        """The mean reward of the policy's mean on validation days, over each phase of the holding period."""
+        """The reward of the policy's mean in each validation period, averaged over the days it could start on."""
         days, allocator = self.split.validation, Hrpm(params, self.network)
         phases = min(self.period, len(days) - self.period + 1)
         periods = (len(days) - phases + 1) // self.period
@@ -110,7 +110,7 @@ class Reinforce:
         def phase(start: Array) -> Array:
             return self._run(allocator, self._already_held(allocator, start), start, periods, None)[1]
 
-        return jax.vmap(phase)(days.start - 1 + jnp.arange(phases)).mean()
+        return jax.vmap(phase)(days.start - 1 + jnp.arange(phases)).mean(axis=0)
 
     def _already_held(self, allocator: Hrpm, start: Int[Array, ""]) -> Portfolio:
         """What the policy would hold from its previous decision, so that an episode pays no entry cost."""

@@ -96,9 +96,12 @@ def assemble(bars: pa.Table | None, books: Sequence[BookDay] = ()) -> Dataset:
         np.nan_to_num(panel[..., 4]),
     )
     previous = np.vstack([close[:1], close[:-1]])
-    # Parkinson's estimate from the range. A bar with no range offers only its change from the last close.
-    log_range = np.log(prices[..., 1] / prices[..., 2])
-    variance = np.where(log_range > 0, log_range**2 / (4 * np.log(2)), np.log(close / previous) ** 2)
+    # The open-to-close move is what a simulated path must match; Parkinson's range estimate steadies it.
+    # A bar with no range offers only its change from the last close.
+    log_range, move = np.log(prices[..., 1] / prices[..., 2]), np.log(prices[..., 3] / prices[..., 0])
+    variance = np.where(
+        log_range > 0, (move**2 + log_range**2 / (4 * np.log(2))) / 2, np.log(close / previous) ** 2
+    )
 
     kept, book_index, basis = _place_books(books, own_bars, symbols, dates, panel)
     return Dataset(

@@ -98,9 +98,11 @@ class Practice:
             fill, now, tape, self.terms.pace_rate
         ) / tape.step_volatility
 
-    def score(self, params: Any) -> Float[Array, ""]:
-        """Minus the mean markout on validation days, in basis points."""
-        return -evaluate(Bdq(self.policy, params), self.validation, self.sizes, self.terms).markout_bps.mean()
+    def score(self, params: Any) -> Float[Array, " tape"]:
+        """Minus the mean markout on each validation tape, in basis points."""
+        return -evaluate(Bdq(self.policy, params), self.validation, self.sizes, self.terms).markout_bps.mean(
+            axis=(1, 2)
+        )
 
 
 @jax.jit(static_argnums=1)

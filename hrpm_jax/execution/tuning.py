@@ -17,7 +17,7 @@ from hrpm_jax.market.tape import Book, Tape
 
 _CANDIDATES: dict[str, tuple[Any, tuple[tuple[float, ...], ...]]] = {
     "vwap": (Vwap, ((0.25, 0.5, 0.75, 1.0),)),
-    "passive": (Passive, ((-1, 0), (1, 2, 4, 8, 16, 32, 64), (0.02, 0.05, 0.1, 0.25, 0.5))),
+    "passive": (Passive, ((-1, 0), (1, 2, 4, 8, 16, 32, 64, 128), (0.02, 0.05, 0.1, 0.25, 0.5, 1))),
     "submit_and_leave": (SubmitAndLeave, ((-8, -4, -2, -1, 0, 1, 2, 4, 8, 16, 32),)),
 }
 _TABLE_TIMES, _TABLE_INVENTORIES = 8, 8

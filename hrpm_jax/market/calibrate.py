@@ -1,36 +1,79 @@
-"""The simulator's coefficients, measured on real books."""
-
-from typing import NamedTuple
+"""The simulator's coefficients, fitted to real books."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
+from hrpm_jax.market.batching import in_chunks
+from hrpm_jax.market.history import History
 from hrpm_jax.market.matching import match
 from hrpm_jax.market.simulate import Liquidity, depth_scale, spread_scale
 from hrpm_jax.market.tape import BUY, SELL, Tape, facing
 
-DEFAULT_LIQUIDITY = (5.0, 2.0, 0.5, 0.7, 0.1)
-"""For turnover in US dollars. docs/simulated-books.md says how they were fitted."""
-
 _LEAST_ADVERSE = 0.02
-_PROBE_SIZE = 0.25
+_PROBE_SIZE = 0.1
+"""The resting order whose markout is matched, in step volumes."""
+_SIMULATED_DAYS = 256
 
 
-class Measures(NamedTuple):
-    """One day's coefficients. The markout comes as a total and a weight, since fills are uneven."""
+def calibrated(history: History, days: range, mark_steps: Array) -> History:
+    """The history with its simulator fitted to the real books of `days`, if there are any.
 
-    spread: Array
-    ticks: Array
-    touch_depth: Array
-    deep_depth: Array
-    markout: Array
-    filled: Array
+    Spreads and depths are measured. The adverse margins start as the real markouts of resting orders,
+    and are then corrected by how far books simulated with them miss those markouts.
+    """
+    real = np.asarray((history.recorded_index >= 0) & history.bars.tradable)[days.start : days.stop]
+    if not real.any():
+        return history
+    day, stock = np.nonzero(real)
+    day, count = day + days.start, real.shape[1]
+    target = _by_stock(_measure(history.replace(simulates=False), day, stock, mark_steps), stock, count)
+    if target is None:
+        return history
+
+    def liquidity(table: np.ndarray) -> Liquidity:
+        return Liquidity(
+            *jnp.asarray(np.column_stack([table[:, :4], table[:, 4:].clip(_LEAST_ADVERSE)]), jnp.float32).T
+        )
+
+    day, stock = (np.tile(indices, -(-_SIMULATED_DAYS // len(day))) for indices in (day, stock))
+    trial = history.replace(recorded=None, liquidity=liquidity(target))
+    reached = _by_stock(_measure(trial, day, stock, mark_steps), stock, count)
+    if reached is not None:
+        target[:, 4:] = target[:, 4:].clip(_LEAST_ADVERSE) + target[:, 4:] - reached[:, 4:]
+    return history.replace(liquidity=liquidity(target))
+
+
+def _by_stock(measures: Array, stocks: np.ndarray, count: int) -> np.ndarray | None:
+    """A row of `Liquidity` for each stock. One with no usable day takes the median of the others."""
+    table = np.asarray(measures, np.float64)
+    usable, fitted = np.isfinite(table).all(axis=1), {}
+    for stock in np.unique(stocks[usable]):
+        own = table[usable & (stocks == stock)]
+        cost, filled = own[:, 4:6].sum(axis=0), own[:, 6:].sum(axis=0)
+        # Where there is seldom room inside the spread, the touch's markout stands in.
+        weight = 0.05 * filled[0] + 1e-9
+        touch = cost[0] / (filled[0] + 1e-9)
+        fitted[stock] = [
+            *np.median(own[:, :4], axis=0),
+            touch,
+            (cost[1] + weight * touch) / (filled[1] + weight),
+        ]
+    if not fitted:
+        return None
+    typical = np.median(list(fitted.values()), axis=0)
+    return np.array([fitted.get(stock, typical) for stock in range(count)])
 
 
 @jax.jit
-def measure(tape: Tape, mark_steps: Array) -> Measures:
+def _measure(history: History, days: Array, stocks: Array, mark_steps: Array) -> Float[Array, "day 8"]:
+    keys = jax.random.split(jax.random.PRNGKey(0), len(days))
+    return in_chunks(lambda *where: _measure_day(history.tape(*where), mark_steps), 32)(keys, days, stocks)
+
+
+def _measure_day(tape: Tape, mark_steps: Array) -> Float[Array, " 8"]:
+    """The first four of `Liquidity`; then the costs, and the fills, of resting at and inside the touch."""
     books, steps = tape.books, jnp.arange(tape.steps + 1)
     counted = (
         (steps >= tape.first)
@@ -44,42 +87,27 @@ def measure(tape: Tape, mark_steps: Array) -> Measures:
 
     price = books.mid[tape.first]
     volatility, day_volume = tape.step_volatility * tape.steps**0.5 / price, tape.step_volume * tape.steps
-    spread = mean(books.asks.price[:, 0] - books.bids.price[:, 0])
+    spreads = books.asks.price[:, 0] - books.bids.price[:, 0]
+    spread = mean(spreads)
     sizes = (books.bids.size / 2 + books.asks.size / 2) / depth_scale(spread / price, volatility, day_volume)
-    gap = (
-        mean(
-            books.asks.price[:, 1] - books.asks.price[:, 0] + books.bids.price[:, 0] - books.bids.price[:, 1]
-        )
-        / 2
-    )
+    gap = mean(books.asks.price[:, 1] - books.bids.price[:, 1] - spreads) / 2
 
-    def rest_at_touch(side: Array) -> tuple[Array, Array]:
+    def rest(side: Array, ticks: Array) -> Array:
         seen = facing(books, side)
-        fill = jax.vmap(match, (0, 0, None))(seen, seen.bids.price[:, 0], _PROBE_SIZE * tape.step_volume)
+        lots = jnp.where(spreads > (ticks + 0.5) * books.tick, _PROBE_SIZE * tape.step_volume, 0)
+        fill = jax.vmap(match)(seen, seen.bids.price[:, 0] + ticks * books.tick, lots)
         cost = fill.premium + fill.quantity * (
             seen.mid - seen.mid[jnp.minimum(steps + mark_steps, tape.last)]
         )
-        return mean(cost) / spread / tape.step_volume, mean(fill.quantity) / tape.step_volume
+        return jnp.stack([mean(cost) / spread, mean(fill.quantity)]) / tape.step_volume
 
-    markout, filled = jax.vmap(rest_at_touch)(jnp.array([BUY, SELL]))
-    return Measures(
+    resting = jax.vmap(jax.vmap(rest, (None, 0), 1), (0, None))(jnp.array([BUY, SELL]), jnp.arange(2.0)).sum(
+        axis=0
+    )
+    shape = [
         spread / price / spread_scale(volatility, day_volume * price * tape.unit.high),
         jnp.where(gap > 0, jnp.maximum(spread / gap, 1), 1),
         mean(sizes[:, 0]),
         mean(sizes[:, 1:].mean(axis=1)),
-        markout.sum(),
-        filled.sum(),
-    )
-
-
-def fit(days: Measures, stocks: np.ndarray, stock_count: int) -> Liquidity:
-    """Each stock's coefficients from its own days. A stock with none takes the median of the others."""
-    table = np.column_stack([np.asarray(column) for column in days])
-    usable = np.isfinite(table).all(axis=1)
-    fitted = {}
-    for stock in np.unique(stocks[usable]):
-        own = table[usable & (stocks == stock)]
-        adverse = own[:, 4].sum() / max(own[:, 5].sum(), 1e-9)
-        fitted[stock] = [*np.median(own[:, :4], axis=0), max(adverse, _LEAST_ADVERSE)]
-    typical = np.median(list(fitted.values()), axis=0) if fitted else DEFAULT_LIQUIDITY
-    return Liquidity(*jnp.array([fitted.get(stock, typical) for stock in range(stock_count)], jnp.float32).T)
+    ]
+    return jnp.append(jnp.stack(shape), resting)

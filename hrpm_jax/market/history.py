@@ -9,9 +9,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from hrpm_jax.config import Settings
 from hrpm_jax.data.dataset import TRAILING_DAYS, Dataset
 from hrpm_jax.errors import SettingsError
-from hrpm_jax.market import calibrate, recorded
+from hrpm_jax.market import recorded
 from hrpm_jax.market.impact import Charges
-from hrpm_jax.market.simulate import Liquidity, simulate_books
+from hrpm_jax.market.simulate import DEFAULT_LIQUIDITY, Liquidity, simulate_books
 from hrpm_jax.market.tape import Tape
 from hrpm_jax.market.wide import Wide
 
@@ -58,12 +58,6 @@ class History:
             return real
         return jax.tree.map(lambda a, b: jnp.where(index >= 0, a, b), real, self._simulated(key, day, stock))
 
-    def without_recordings(self, hidden: np.ndarray) -> "History":
-        """The same history, with simulated tapes on the days that a [day, stock] mask hides."""
-        if not hidden.any():
-            return self
-        return self.replace(recorded_index=jnp.where(hidden, -1, self.recorded_index), simulates=True)
-
     def _simulated(self, key: PRNGKeyArray, day: Array, stock: Array) -> Tape:
         bar = jax.tree.map(lambda field: field[day, stock], self.bars)
         books = simulate_books(
@@ -86,8 +80,8 @@ def steps_in(seconds: float, settings: Settings) -> int:
     return max(1, round(min(seconds, 86_400) / settings.data.step_seconds))
 
 
-def build_history(dataset: Dataset, settings: Settings, training_days: range) -> History:
-    """Move a dataset to the device. The simulator is calibrated on the real books of `training_days`."""
+def build_history(dataset: Dataset, settings: Settings) -> History:
+    """Move a dataset to the device."""
     lot = settings.market.lot
     steps = settings.market.session_minutes * 60 // settings.data.step_seconds
     levels = settings.data.levels
@@ -118,7 +112,9 @@ def build_history(dataset: Dataset, settings: Settings, training_days: range) ->
     )
     tapes = _stack_recordings(dataset, usual_volume, lot, steps, levels) if dataset.books else None
     simulates = bool((dataset.tradable & (dataset.book_index < 0)).any())
-    liquidity = _calibrated(dataset, tapes, training_days, steps_in(MARKOUT_SECONDS, settings))
+    liquidity = Liquidity(
+        *(jnp.full(len(dataset.symbols), value, jnp.float32) for value in DEFAULT_LIQUIDITY)
+    )
     index = jnp.asarray(dataset.book_index.astype(np.int32))
     return History(bars, Charges.of(settings.market), liquidity, tapes, index, simulates, steps, levels)
 
@@ -146,13 +142,3 @@ def _stack_recordings(dataset: Dataset, usual_volume: np.ndarray, lot: int, step
                 curves.append(traded / traded[-1])
     stacked = jax.tree.map(lambda *fields: np.stack(fields), *(tapes[index] for index in sorted(tapes)))
     return jax.device_put(stacked._replace(unit=Wide.from_host(stacked.unit)))
-
-
-def _calibrated(dataset: Dataset, tapes: Tape | None, days: range, mark_steps: int) -> Liquidity:
-    known = np.where(dataset.tradable, dataset.book_index, -1)[days.start : days.stop]
-    chosen, stocks = known[known >= 0], np.nonzero(known >= 0)[1]
-    measures = calibrate.Measures(*np.empty((6, 0)))
-    if len(chosen):
-        measured = jax.jit(jax.vmap(calibrate.measure, (0, None)))(tapes, mark_steps)
-        measures = calibrate.Measures(*(np.asarray(field)[chosen] for field in measured))
-    return calibrate.fit(measures, stocks, len(dataset.symbols))

@@ -25,7 +25,13 @@ class Liquidity(NamedTuple):
     deep_depth: Float[Array, "*stock"]
     """The same for the levels behind it."""
     adverse: Float[Array, "*stock"]
-    """The markout of a resting order, in spreads."""
+    """How far the mid must pass a level to clear it, in spreads: about the markout of resting there."""
+    inside_adverse: Float[Array, "*stock"]
+    """The same for an order a tick inside the touch."""
+
+
+DEFAULT_LIQUIDITY = (5.6, 1.15, 0.56, 0.87, 0.08, 0.07)
+"""For turnover in US dollars. docs/simulated-books.md says how they were fitted."""
 
 
 def spread_scale(volatility: Array, turnover: Array) -> Array:
@@ -79,9 +85,14 @@ def simulate_books(
     # How far the mid swings down and up within each step: the extremes of a bridge over that step.
     move = jnp.diff(path, append=path[-1])[None]
     swing = (jnp.sqrt(move**2 + 2 * step_volatility**2 * swings) + jnp.array([[-1.0], [1.0]]) * move) / 2
-    # A level is cleared once the mid has passed it by the adverse margin, and trades from a tick before.
-    passed = swing[:, None] - liquidity.adverse * spread - distance[None]
-    traded = jnp.where(passed > 0, sizes, jnp.where(passed > -tick, jnp.minimum(arriving, sizes), 0))
+    # A level is cleared once the mid has passed it by a margin. It starts to trade a tick before, and the
+    # further the mid then goes the more it trades, so larger resting orders fill on worse moves.
+    passed = swing[:, None] - distance[None]
+    margin = spread * jnp.where(level == 0, liquidity.inside_adverse, liquidity.adverse)[None]
+    pressure = (2 * (passed - margin + tick) / step_volatility).clip(
+        0, jnp.where(level == 0, 1, jnp.inf)[None]
+    )
+    traded = jnp.where(passed > spread * liquidity.adverse, sizes, jnp.minimum(pressure * arriving, sizes))
 
     def side(price: Array, size: Array) -> Levels:
         return Levels(price.T, jnp.ceil(size).clip(0, MOST_LOTS // levels - 128).astype(jnp.int32).T)

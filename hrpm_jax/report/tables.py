@@ -29,7 +29,7 @@ def _difference(estimate: Estimate) -> str:
     )
 
 
-def execution_table(execution: pa.Table) -> Table:
+def execution_table(execution: pa.Table, days: str = "test") -> Table:
     """Mean costs by executor and size, and each rule's paired difference from the learned executor."""
     data = columns_of(execution)
     rows = []
@@ -53,7 +53,7 @@ def execution_table(execution: pa.Table) -> Table:
                 + [f"{by_order(executor, column).mean():.0%}" for column in ("passive_share", "fill_rate")]
             )
     title = (
-        f"Execution cost in basis points over {len(set(data['date']))} test days, lower being better; "
+        f"Execution cost in basis points over {len(set(data['date']))} {days} days, lower being better; "
         f"{real_share(data['book'] == 'real')}. Differences from bdq are paired, with 95% intervals."
     )
     return Table(

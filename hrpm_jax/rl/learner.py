@@ -31,8 +31,8 @@ class Learner(Protocol):
     def update(self, state: State) -> tuple[State, Float[Array, ""]]:
         """One gradient step, and its loss."""
 
-    def score(self, params: Any) -> Float[Array, ""]:
-        """How well the parameters do on validation days. Higher is better."""
+    def score(self, params: Any) -> Float[Array, " trial"]:
+        """How well the parameters do in each of a fixed set of validation trials. Higher is better."""
 
 
 def advance(learner: Learner, state: State, steps: Int[Array, ""]) -> tuple[State, Float[Array, ""]]:

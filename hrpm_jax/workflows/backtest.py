@@ -55,7 +55,7 @@ def backtest_in(study: Study, index: np.ndarray | None) -> pa.Table:
         "buy_and_hold": BuyAndHold(),
     }
     runs = [("hrpm", seed) for seed in study.seeds] + [(name, settings.seed) for name in list(allocators)[1:]]
-    history = study.history.without_recordings(hidden)
+    history = study.simulating(hidden) if hidden.any() else study.history
     broker = ExecutorBroker(saved.executor, study.terms, jax.random.PRNGKey(1))
     with progress_bar("Backtesting", 1) as tick:
         counts = (settings.seeds, 1, 1)

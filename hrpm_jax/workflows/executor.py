@@ -16,6 +16,7 @@ from hrpm_jax.execution.replay import ReplayLearner
 from hrpm_jax.runs import checkpoints
 from hrpm_jax.runs.folder import claim_stage, read_stages
 from hrpm_jax.workflows.loop import Training, check_updates, load_best, train_learner
+from hrpm_jax.workflows.samples import Samples
 from hrpm_jax.workflows.study import Study
 
 
@@ -35,8 +36,8 @@ class SavedExecutor(NamedTuple):
         return np.column_stack([np.isin(dates, seen.get(symbol, [])) for symbol in study.dataset.symbols])
 
 
-def executor_learner(study: Study) -> GridLearner | ReplayLearner:
-    settings, (train, validation, _), symbols = study.settings, study.samples, study.dataset.symbols
+def executor_learner(study: Study, samples: Samples) -> GridLearner | ReplayLearner:
+    settings, (train, validation, _), symbols = study.settings, samples, study.dataset.symbols
     if settings.execution.per_stock and (missing := sorted(set(range(len(symbols))) - set(train.stocks))):
         raise DataError(
             f"execution.per_stock needs training days of every stock, and {symbols[missing[0]]} has none; "
@@ -62,9 +63,9 @@ def executor_identity(study: Study) -> dict[str, Any]:
     }
 
 
-def train_executor(study: Study) -> Training:
+def train_executor(study: Study, samples: Samples) -> Training:
     """Train in the study's folder, or resume, or just read back a training that has finished."""
-    settings, dataset, learner = study.settings, study.dataset, executor_learner(study)
+    settings, dataset, learner = study.settings, study.dataset, executor_learner(study, samples)
     fitted = slice(study.split.train.start, study.split.validation.stop)
     real = (dataset.book_index >= 0)[fitted]
     claim_stage(
@@ -78,7 +79,13 @@ def train_executor(study: Study) -> Training:
             for symbol, own in zip(dataset.symbols, real.T, strict=True)
         },
     )
-    return train_learner(learner, study.seeds, executor_checks(settings), settings.out, "executor")
+    return fit_executor(study, learner)
+
+
+def fit_executor(study: Study, learner: GridLearner | ReplayLearner) -> Training:
+    settings = study.settings
+    marks, evidence = executor_checks(settings), settings.execution.evidence
+    return train_learner(learner, study.seeds, marks, evidence, settings.out / "executor.npz")
 
 
 def load_executor(folder: Path, study: Study) -> SavedExecutor:
@@ -98,5 +105,7 @@ def load_executor(folder: Path, study: Study) -> SavedExecutor:
     policy = Policy.of(settings.execution)
     models = 2 * len(stage["symbols"]) if settings.execution.per_stock else 1
     shapes = jax.eval_shape(lambda: policy.init(jax.random.PRNGKey(0), models))
-    params, scores = load_best(folder / "executor.npz", shapes, settings.seeds, executor_checks(settings))
-    return SavedExecutor(Bdq(policy, jax.tree.map(lambda field: field[scores.argmax()], params)), stage)
+    params, curve = load_best(folder / "executor.npz", shapes, settings.seeds, executor_checks(settings))
+    return SavedExecutor(
+        Bdq(policy, jax.tree.map(lambda field: field[curve.chosen_score.argmax()], params)), stage
+    )

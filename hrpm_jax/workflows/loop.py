@@ -25,6 +25,21 @@ class Curve(NamedTuple):
     """Training time so far, without compilation and validation."""
     loss: np.ndarray
     score: np.ndarray
+    merit: np.ndarray
+    """The score's gain on the untrained policy, less `evidence` standard errors of that gain."""
+
+    @staticmethod
+    def blank(checks: int, seeds: int) -> "Curve":
+        return Curve(np.full(checks, np.nan), *np.full((3, checks, seeds), np.nan))
+
+    @property
+    def chosen(self) -> np.ndarray:
+        """Each seed's check of greatest merit. It is the first unless training has shown a gain."""
+        return np.nanargmax(self.merit, axis=0)
+
+    @property
+    def chosen_score(self) -> np.ndarray:
+        return np.take_along_axis(self.score, self.chosen[None], axis=0)[0]
 
 
 class Training(NamedTuple):
@@ -32,7 +47,7 @@ class Training(NamedTuple):
 
     state: State
     best: Any
-    """Each seed's parameters at its highest validation score."""
+    """Each seed's parameters at its chosen check."""
     curve: Curve
 
 
@@ -55,49 +70,40 @@ def check_updates(updates: int, checks: int) -> np.ndarray:
 
 
 def train_learner(
-    learner: Learner, seeds: Sequence[int], marks: np.ndarray, folder: Path, name: str
+    learner: Learner, seeds: Sequence[int], marks: np.ndarray, evidence: float, path: Path
 ) -> Training:
-    """Train all seeds at once, checking at `marks`, from the checkpoint in `folder` if there is one."""
-    path, seed_array = folder / f"{name}.npz", np.array(seeds, np.int32)
-    curve = Curve(np.full(len(marks), np.nan), *np.full((2, len(marks), len(seeds)), np.nan))
+    """Train all seeds at once, checking at `marks`, and going on from the checkpoint at `path` if there is one."""
+    state, curve = _init(learner, np.array(seeds, np.int32)), Curve.blank(len(marks), len(seeds))
+    best, untrained = jax.device_get((state.params, _score(learner, state.params)))
     if path.exists():
-        shapes = jax.eval_shape(_init, learner, seed_array)
-        state, best, curve = checkpoints.restore(path, Training(shapes, shapes.params, curve))
+        state, best, curve = checkpoints.restore(path, Training(state, best, curve))
     else:
-        state = _init(learner, seed_array)
-        best = jax.device_get(state.params)
+        curve.seconds[0], curve.score[0], curve.merit[0] = 0, untrained.mean(axis=1), 0
     done = int(np.isfinite(curve.seconds).sum())
 
-    with progress_bar(f"Training the {name}", marks[-1], marks[max(done - 1, 0)]) as tick:
-        if done < len(marks):
-            state, _ = jax.block_until_ready(
-                advance_seeds(learner, jax.device_put(state), 0)
-            )  # compile off the clock
+    with progress_bar(f"Training the {path.stem}", marks[-1], marks[done - 1]) as tick:
+        if done < len(marks):  # compile off the clock
+            state, _ = jax.block_until_ready(advance_seeds(learner, jax.device_put(state), 0))
         for check in range(done, len(marks)):
-            began, steps, loss = (
-                time.perf_counter(),
-                marks[check] - marks[max(check - 1, 0)],
-                np.zeros(len(seeds)),
-            )
+            began, steps, loss = time.perf_counter(), marks[check] - marks[check - 1], np.zeros(len(seeds))
             for part in np.diff(check_updates(steps, -(-_PROGRESS_TICKS // len(marks)))).tolist():
                 state, part_loss = advance_seeds(learner, state, part)
                 loss += np.asarray(part_loss) * part / steps
                 tick(part)
-            seconds = time.perf_counter() - began + curve.seconds[check - 1] if check else 0.0
-            score, params = np.asarray(_score(learner, state.params)), jax.device_get(state.params)
-            if not all(np.isfinite(array).all() for array in (loss, score, *jax.tree.leaves(params))):
-                kept = f"; {path} keeps the last good checkpoint" if check else ""
+            curve.seconds[check] = curve.seconds[check - 1] + time.perf_counter() - began
+            params, scores = jax.device_get((state.params, _score(learner, state.params)))
+            if not all(np.isfinite(array).all() for array in (loss, scores, *jax.tree.leaves(params))):
+                kept = f"; {path} keeps the last good checkpoint" if path.exists() else ""
                 raise RunError(
-                    f"the {name}'s loss is not a number by update {marks[check]}: lower the learning rate{kept}"
+                    f"the {path.stem}'s loss is not a number by update {marks[check]}: lower the learning rate{kept}"
                 )
-            best = _where(score > curve.score[:check].max(axis=0, initial=-np.inf), params, best)
-            curve.seconds[check], curve.loss[check], curve.score[check] = (
-                seconds,
-                loss if check else np.nan,
-                score,
-            )
+            gains = scores - untrained
+            error = gains.std(axis=1) / max(gains.shape[1] - 1, 1) ** 0.5
+            curve.loss[check], curve.score[check] = loss, scores.mean(axis=1)
+            curve.merit[check] = gains.mean(axis=1) - evidence * error
+            best = _where(curve.chosen == check, params, best)
             checkpoints.save(path, Training(state, best, curve))
-    write_parquet(_curve_table(curve, seeds, marks), folder / f"{name}_curve.parquet")
+    write_parquet(_curve_table(curve, seeds, marks), path.with_name(f"{path.stem}_curve.parquet"))
     return Training(state, best, curve)
 
 
@@ -113,17 +119,15 @@ def _curve_table(curve: Curve, seeds: Sequence[int], marks: np.ndarray) -> pa.Ta
             "seconds": curve.seconds.repeat(len(seeds)),
             "loss": curve.loss.ravel(),
             "validation_score": curve.score.ravel(),
+            "chosen": (np.arange(len(marks))[:, None] == curve.chosen).ravel(),
         }
     )
 
 
-def load_best(path: Path, params: Any, seeds: int, marks: np.ndarray) -> tuple[Any, np.ndarray]:
-    """A finished training's chosen parameters and their scores. `params` gives one seed's shapes."""
-    like = {
-        "best": jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((seeds, *leaf.shape), leaf.dtype), params),
-        "curve": {"score": np.empty((len(marks), seeds))},
-    }
-    saved = checkpoints.restore(path, like)
-    if np.isnan(saved["curve"]["score"]).any():
+def load_best(path: Path, params: Any, seeds: int, marks: np.ndarray) -> tuple[Any, Curve]:
+    """A finished training's chosen parameters and its curve. `params` gives one seed's shapes."""
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((seeds, *leaf.shape), leaf.dtype), params)
+    saved = checkpoints.restore(path, {"best": shapes, "curve": Curve.blank(len(marks), seeds)})
+    if np.isnan(saved["curve"].seconds).any():
         raise RunError(f"{path}: training has not finished; run its command again to resume it")
-    return saved["best"], saved["curve"]["score"].max(axis=0)
+    return saved["best"], saved["curve"]

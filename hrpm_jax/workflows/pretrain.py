@@ -16,7 +16,8 @@ from hrpm_jax.report.tables import execution_table
 from hrpm_jax.runs.folder import locked
 from hrpm_jax.runs.writing import write_parquet
 from hrpm_jax.workflows.executor import train_executor
-from hrpm_jax.workflows.study import Sample, Study
+from hrpm_jax.workflows.samples import Sample, Samples, draw_samples
+from hrpm_jax.workflows.study import Study
 
 _MOST_TUNING_TAPES = 256
 
@@ -27,35 +28,33 @@ def pretrain(settings: Settings) -> pa.Table:
         raise SettingsError("executor names a trained executor, so there is nothing for pretrain to do")
     study = Study.open(settings)
     with locked(study.settings.out):
-        return pretrain_in(study)
+        return pretrain_in(study, draw_samples(study))
 
 
-def pretrain_in(study: Study) -> pa.Table:
-    training = train_executor(study)
-    scores = ", ".join(f"{-score:.2f}" for score in training.curve.score.max(axis=0))
+def pretrain_in(study: Study, samples: Samples) -> pa.Table:
+    training = train_executor(study, samples)
+    scores = ", ".join(f"{-score:.2f}" for score in training.curve.chosen_score)
     say(
-        f"Trained in {training.curve.seconds[-1]:.1f} s. Validation markout of each seed's best checkpoint: {scores} bp."
+        f"Trained in {training.curve.seconds[-1]:.1f} s. Validation markout of each seed's chosen checkpoint: {scores} bp."
     )
-    execution = compare_executors(study, training.best, study.samples[2])
+    execution = compare_executors(study, training.best, samples)
     write_parquet(execution, study.settings.out / "execution.parquet")
     show_table(*execution_table(execution))
     return execution
 
 
-def rules_for(study: Study) -> dict[str, Any]:
+def rules_for(study: Study, samples: Samples) -> dict[str, Any]:
     """The rules, tuned on training and validation days."""
-    tapes = jax.tree.map(
-        lambda *parts: np.concatenate(parts), *(sample.tapes for sample in study.samples[:2])
-    )
+    tapes = jax.tree.map(lambda *parts: np.concatenate(parts), samples.train.tapes, samples.validation.tapes)
     kept = np.unique(np.linspace(0, len(tapes.stock) - 1, _MOST_TUNING_TAPES).astype(int))
     return tuned_rules(
         jax.device_put(jax.tree.map(lambda field: field[kept], tapes)), study.sizes, study.terms
     )
 
 
-def compare_executors(study: Study, params: Any, sample: Sample) -> pa.Table:
-    """Every seed of the learned executor and every rule, on each of a sample's days, sides and sizes."""
-    policy, tables = Policy.of(study.settings.execution), []
+def compare_executors(study: Study, params: Any, samples: Samples) -> pa.Table:
+    """Every seed of the learned executor and every rule, on each test day, side and size."""
+    policy, sample, tables = Policy.of(study.settings.execution), samples.test, []
     with progress_bar("Comparing executors", 3) as tick:
         for place, seed in enumerate(study.seeds):
             executor = Bdq(policy, jax.tree.map(lambda field, place=place: field[place], params))
@@ -63,7 +62,7 @@ def compare_executors(study: Study, params: Any, sample: Sample) -> pa.Table:
                 _rows(study, sample, "bdq", seed, evaluate(executor, sample.tapes, study.sizes, study.terms))
             )
         tick(1)
-        rules = rules_for(study)
+        rules = rules_for(study, samples)
         tick(1)
         for name, rule in rules.items():
             costs = evaluate_tuned(rule, sample.tapes, study.sizes, study.terms)

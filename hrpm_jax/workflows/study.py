@@ -1,11 +1,9 @@
 """What every training command starts from: checked settings, the data, and its split."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import numpy as np
 
 from hrpm_jax import config
@@ -14,26 +12,11 @@ from hrpm_jax.data.dataset import Dataset, load_dataset
 from hrpm_jax.data.split import Split, split_days
 from hrpm_jax.errors import DataError
 from hrpm_jax.execution.orders import Terms
-from hrpm_jax.market.batching import in_chunks
+from hrpm_jax.market.calibrate import calibrated
 from hrpm_jax.market.history import History, build_history
-from hrpm_jax.market.tape import Tape
 from hrpm_jax.report.console import say
 
-_LEAST_SIMULATED = 32
 _PARTS = ("training", "validation", "test")
-
-
-class Sample(NamedTuple):
-    """Stock-days in order of stock, and their tapes."""
-
-    days: np.ndarray
-    stocks: np.ndarray
-    tapes: Tape
-
-
-@jax.jit
-def _tapes(history: History, key: jax.Array, days: jax.Array, stocks: jax.Array) -> Tape:
-    return in_chunks(lambda day, stock: history.tape(key, day, stock), 16)(days, stocks)
 
 
 @dataclass(frozen=True)
@@ -61,13 +44,14 @@ class Study:
                     f"too few days for the split: no stock can be traded on the {name} days. A stock needs "
                     "volume on the day, and on an earlier day for its trailing statistics"
                 )
-        history = build_history(dataset, settings, split.train)
-        return Study(settings, dataset, split, history, Terms.of(settings, history))
+        history = build_history(dataset, settings)
+        study = Study(settings, dataset, split, history, Terms.of(settings, history))
+        return replace(study, history=study.simulating()) if history.simulates else study
 
-    def with_seeds(self, seed: int, seeds: int) -> "Study":
-        study = replace(self, settings=replace(self.settings, seed=seed, seeds=seeds))
-        study.__dict__["samples"] = self.samples
-        return study
+    def simulating(self, hidden: np.ndarray | bool = False) -> History:
+        """The history with a calibrated simulator, which also stands in for a mask of the real books."""
+        history = calibrated(self.history, self.split.train, self.terms.mark_steps)
+        return history.replace(recorded_index=np.where(hidden, -1, history.recorded_index), simulates=True)
 
     @property
     def provenance(self) -> str:
@@ -92,36 +76,6 @@ class Study:
     @property
     def sizes(self) -> np.ndarray:
         return np.array(self.settings.execution.sizes, np.float32)
-
-    @cached_property
-    def samples(self) -> tuple[Sample, ...]:
-        """Training, validation and test tapes: every real one, and a bounded draw of simulated ones.
-
-        Where a part has real books, simulated ones do not outnumber them by much.
-        """
-        rng, most, chosen = np.random.default_rng(0), self.settings.execution.simulated_days, []
-        for part, bound in zip(self.split, (most, -(-most // 4), most), strict=True):
-            tradable, real = (
-                mask[part.start : part.stop].T
-                for mask in (self.dataset.tradable, self.dataset.book_index >= 0)
-            )
-            kept, others = tradable & real, np.flatnonzero(tradable & ~real)
-            count = min(bound, max(kept.sum(), _LEAST_SIMULATED) if kept.any() else bound, len(others))
-            # Evenly spaced through the stocks, so that each has its share.
-            kept.flat[
-                others[((np.arange(count) + rng.random(count)) * len(others) / max(count, 1)).astype(int)]
-            ] = True
-            stocks, days = np.nonzero(kept)
-            chosen.append((days + part.start, stocks))
-        tapes = jax.device_get(_tapes(self.history, jax.random.PRNGKey(0), *np.concatenate(chosen, axis=1)))
-        ends = np.cumsum([len(days) for days, _ in chosen])
-
-        def part_of(start: int, end: int) -> Tape:
-            return jax.device_put(jax.tree.map(lambda field: field[start:end], tapes))
-
-        return tuple(
-            Sample(*keys, part_of(end - len(keys[0]), end)) for keys, end in zip(chosen, ends, strict=True)
-        )
 
     def identity(self, *sections: str) -> dict[str, Any]:
         """All that decides a stage's result: the data, its split, the seeds and the named settings."""

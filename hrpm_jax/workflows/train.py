@@ -1,5 +1,6 @@
 """`hrpm train`: train the allocator on an executor's costs."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from hrpm_jax.runs.folder import check_stage, claim_stage, locked, read_stages
 from hrpm_jax.workflows.executor import SavedExecutor, executor_identity, load_executor
 from hrpm_jax.workflows.loop import Training, check_updates, train_learner
 from hrpm_jax.workflows.pretrain import pretrain_in
+from hrpm_jax.workflows.samples import Samples, draw_samples
 from hrpm_jax.workflows.study import Study
 
 
@@ -56,29 +58,37 @@ def allocator_identity(study: Study) -> dict[str, Any]:
 
 def train_in(study: Study) -> Training:
     settings = study.settings
-    saved = _executor_for(study)
+    samples = draw_samples(study)
+    saved = _executor_for(study, samples)
     identity = allocator_identity(study) | {"executor": saved.fingerprint}
     claim_stage(settings.out, "allocator", identity, settings=study.saved_settings())
-    broker = CurveBroker.measure(saved.executor, study.samples[0].tapes, study.terms)
+    broker = CurveBroker.measure(saved.executor, samples.train.tapes, study.terms)
     learner = Reinforce.of(settings.portfolio, study.history, broker, study.split)
     marks = check_updates(settings.portfolio.updates, settings.checks)
-    training = train_learner(learner, study.seeds, marks, settings.out, "allocator")
+    training = train_learner(
+        learner, study.seeds, marks, settings.portfolio.evidence, settings.out / "allocator.npz"
+    )
+    curve = training.curve
     rows = [
-        [str(seed), str(marks[scores.argmax()]), f"{scores.max():.3f}", f"{scores[0]:.3f}"]
-        for seed, scores in zip(study.seeds, training.curve.score.T, strict=True)
+        [str(seed), str(marks[check]), f"{score:.3f}", f"{untrained:.3f}"]
+        for seed, check, score, untrained in zip(
+            study.seeds, curve.chosen, curve.chosen_score, curve.score[0], strict=True
+        )
     ]
     title = "The allocator's mean reward on validation days: a period's return in percent, plus the entropy bonus."
     show_table(title, ["seed", "chosen update", "reward", "untrained"], rows)
     return training
 
 
-def _executor_for(study: Study) -> SavedExecutor:
+def _executor_for(study: Study, samples: Samples) -> SavedExecutor:
     settings = study.settings
     if settings.executor:
         return load_executor(settings.executor, study)
     held = read_stages(settings.out).get("executor", {}).get("identity", {})
-    pretraining = study.with_seeds(held.get("seed", settings.seed), held.get("seeds", 1))
+    pretraining = replace(
+        study, settings=replace(settings, seed=held.get("seed", settings.seed), seeds=held.get("seeds", 1))
+    )
     check_stage(settings.out, "executor", executor_identity(pretraining))
     if not (settings.out / "execution.parquet").exists():
-        pretrain_in(pretraining)
+        pretrain_in(pretraining, samples)
     return load_executor(settings.out, study)
