@@ -116,13 +116,13 @@ class ExecutionSettings(_Section):
     """Trading minutes from the open to the start of the trading window."""
     window_minutes: Positive | None = None
     """Length of the trading window. None runs to the close."""
-    band: Annotated[float, Field(gt=0, le=1)] = 0.05
+    band: Annotated[float, Field(gt=0, le=1)] = 0.1
     """How far fills may run from the schedule, as a fraction of the order. 1 sets no limit."""
     risk_aversion: Annotated[float, Field(ge=0, le=2500)] = 0.0
     """Brings the schedule forward, for less variance at more cost. 0 is even; 4 is 68% done by half time."""
     history: Annotated[int, Field(ge=1, le=86_400)] = 16
     """Past books that the network sees."""
-    encoder_width: Width = 32
+    encoder_width: Width = 8
     """Units in the market encoder, which runs once a step."""
     head_width: Width = 32
     """Units in the head, which runs once a step for each order."""
@@ -130,11 +130,11 @@ class ExecutionSettings(_Section):
     """Train a network for each stock and side, as the paper does, instead of one for all."""
     learner: Literal["grid", "replay"] = "grid"
     """`grid` learns every action at every private state at once. `replay` is the paper's learner."""
-    updates: Count = 1000
+    updates: Count = 400
     """The grid learner's gradient steps."""
     learning_rate: Positive = 3e-3
     """The grid learner's peak step size."""
-    weight_decay: NonNegative = 0.1
+    weight_decay: NonNegative = 0.5
     """The grid learner's AdamW weight decay."""
     windows: Width = 8
     """Trading windows in one of the grid learner's steps."""
@@ -144,6 +144,8 @@ class ExecutionSettings(_Section):
     """Discount per step. At 1, costs add up."""
     mark_minutes: Positive = 5.0
     """Training marks each fill against the mid this much later. A whole day gives the paper's reward."""
+    exact_mark_minutes: Positive = 1.5
+    """How much of that move is taken as recorded. The rest is replaced by its forecast, to cut noise."""
     evidence: NonNegative = 1.0
     """Standard errors by which a checkpoint must beat the schedule on validation days to be chosen."""
     sizes: Sizes = (0.001, 0.01, 0.05)

@@ -14,6 +14,13 @@ from hrpm_jax.market.tape import Book
 
 REACH = 3
 """Price actions run from this level of the own side to this level of the opposite one."""
+_LEAST_SLACK = 2
+"""Lots. Whole lots alone put an order up to one lot off its schedule."""
+
+
+def resting_prices(count: int) -> int:
+    """How many of `count` price actions lie short of the opposite touch."""
+    return int((np.linspace(-REACH, REACH, count) < 1 - 1e-9).sum())
 
 
 def ladder_price(book: Book, position: Float[Array, "*action"]) -> Float[Array, "*action"]:
@@ -71,7 +78,7 @@ class Actions:
         return jnp.sinh(self.urgency * left) / jnp.sinh(self.urgency)
 
     def slack(self, order: Order) -> Float[Array, ""]:
-        return jnp.maximum(self.band * order.quantity, 1)
+        return jnp.maximum(self.band * order.quantity, _LEAST_SLACK)
 
     def band_at(self, order: Order, step: Array) -> tuple[Array, Array]:
         """The least and the most that can be left at a step."""

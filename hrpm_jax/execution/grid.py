@@ -13,14 +13,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from hrpm_jax.config import ExecutionSettings
 from hrpm_jax.execution.actions import ladder_price
-from hrpm_jax.execution.bdq import Choice
-from hrpm_jax.execution.network import Streams
+from hrpm_jax.execution.bdq import Choice, at_best
 from hrpm_jax.execution.orders import Child, Moment, Order, enforce_window
 from hrpm_jax.execution.practice import Practice, Task
 from hrpm_jax.market.tape import Tape
 from hrpm_jax.rl.learner import Adam, State
 
 _VALUE_WEIGHT = 0.1
+_LARGEST_TARGET = 5.0
+"""In step volatilities. How ruinous a ruinous action is does not matter, and must not use up the network."""
 
 
 class Curve(NamedTuple):
@@ -88,21 +89,26 @@ class GridLearner:
         choices = jax.vmap(jax.vmap(choose), (None, None, 0))(
             policy.encode(params, window.seen), steps, remaining
         )
-        targets = self._targets(jax.lax.stop_gradient(choices), window, remaining, order, tape)
-        errors = jax.tree.map(lambda streams, target: (streams - target) ** 2, choices.streams, targets)
-        loss = (
-            _VALUE_WEIGHT * errors.value + errors.price.mean(axis=-1) + errors.quantity[..., 1:].mean(axis=-1)
+        value_target, saving_targets = self._targets(
+            jax.lax.stop_gradient(choices), window, remaining, order, tape
         )
+        streams = choices.streams
+        savings = jnp.concatenate(
+            [streams.price, streams.resting[..., 1:], streams.crossing[..., 1:]], axis=-1
+        )
+        errors = savings - jnp.moveaxis(saving_targets, 0, -1)
+        loss = _VALUE_WEIGHT * (streams.value - value_target) ** 2 + (errors**2).mean(axis=-1)
         counted = (steps < order.deadline)[None] & (remaining > 0)
         return jnp.where(counted, loss, 0).sum() / jnp.maximum(counted.sum(), 1)
 
     def _targets(
         self, choices: Choice, window: Moment, remaining: Array, order: Order, tape: Tape
-    ) -> Streams:
+    ) -> tuple[Array, Array]:
+        """Each state's value, and each action's saving for a lot ordered, against skipping the step."""
         practice, policy = self.practice, self.practice.policy
 
         def greedy(choice: Choice, now: Moment, left: Array) -> tuple[Array, Array]:
-            child = policy.child(choice, now.book, *choice.greedy)
+            child = policy.child(choice, now.book)
             return practice.attempt(enforce_window(child, order, now.step, left), now, tape)
 
         def step_back(later: Curve, row: tuple[Array, Array, Array]) -> tuple[Curve, tuple[Curve, Array]]:
@@ -114,21 +120,32 @@ class GridLearner:
         end = Curve(jnp.float32(0), jnp.float32(1), jnp.zeros(self.points))
         _, (later, to_go) = jax.lax.scan(step_back, end, (remaining.T, filled.T, cost.T), reverse=True)
 
-        def every_action(choice: Choice, now: Moment, left: Array, later: Curve, to_go: Array) -> Streams:
-            """Each price at the greedy quantity, but at least the pace; each quantity at the greedy price."""
-
-            def saving(limit_price: Array, lots: Array) -> Array:
-                filled, cost = practice.attempt(Child(limit_price, lots), now, tape)
-                spared = practice.discount * (later.at(left) - later.at(left - filled))
-                return (spared - cost) / jnp.maximum(lots, 1e-9)
-
-            prices, (price, quantity) = ladder_price(now.book, policy.actions.positions), choice.greedy
-            return Streams(
-                -to_go / jnp.maximum(left, 1e-9),
-                jax.vmap(saving, (0, None))(prices, jnp.maximum(choice.sizes[quantity], choice.plan.pace)),
-                jax.vmap(saving, (None, 0))(prices[price], choice.sizes),
+        def candidates(choice: Choice, now: Moment) -> Child:
+            """Each price with its own quantity, then each quantity at the best resting and crossing prices."""
+            prices, sizes, kinds = (
+                ladder_price(now.book, policy.actions.positions),
+                choice.sizes[1:],
+                choice.kinds(),
             )
+            own = jnp.split(prices, [len(kinds[0].prices)])
+            best = [
+                jnp.full(len(sizes), at_best(part, kind.prices))
+                for part, kind in zip(own, kinds, strict=True)
+            ]
+            lots = [jnp.full(len(kind.prices), kind.lots) for kind in kinds]
+            return Child(jnp.concatenate([prices, *best]), jnp.concatenate([*lots, sizes, sizes]))
 
-        return jax.vmap(jax.vmap(every_action), (0, None, 0, None, 0))(
-            choices, window, remaining, later, to_go.T
+        def saving(child: Child, now: Moment, left: Array, later: Curve) -> Array:
+            filled, cost = practice.attempt(child, now, tape)
+            spared = practice.discount * (later.at(left) - later.at(left - filled))
+            return (spared - cost) / jnp.maximum(child.quantity, 1e-9)
+
+        children = jax.vmap(jax.vmap(candidates, out_axes=1), (0, None), 1)(choices, window)
+        savings = jax.lax.map(
+            lambda child: jax.vmap(jax.vmap(saving), (0, None, 0, None))(child, window, remaining, later),
+            children,
+        )
+        return jax.tree.map(
+            lambda target: target.clip(-_LARGEST_TARGET, _LARGEST_TARGET),
+            (-to_go.T / jnp.maximum(remaining, 1e-9), savings),
         )

@@ -16,8 +16,10 @@ class Streams(NamedTuple):
     """For each lot left."""
     price: Float[Array, " price"]
     """For each lot ordered at this price, against not ordering it now."""
-    quantity: Float[Array, " quantity"]
-    """For each lot of this quantity."""
+    resting: Float[Array, " quantity"]
+    """For each lot of this quantity, at the best price that rests."""
+    crossing: Float[Array, " quantity"]
+    """The same at the best price that crosses the spread."""
 
 
 class BranchingNetwork(nn.Module):
@@ -37,7 +39,7 @@ class BranchingNetwork(nn.Module):
         self.embedding = nn.Dense(self.head_width)
         self.private = nn.Dense(self.head_width, use_bias=False)
         self.hidden = nn.Dense(self.head_width)
-        self.streams = nn.Dense(1 + self.n_prices + self.n_quantities, kernel_init=nn.initializers.zeros)
+        self.streams = nn.Dense(1 + self.n_prices + 2 * self.n_quantities, kernel_init=nn.initializers.zeros)
 
     def encode(self, market: Float[Array, "*step feature"]) -> Float[Array, "*step width"]:
         return self.embedding(nn.relu(self.encoder(market)))
@@ -45,7 +47,7 @@ class BranchingNetwork(nn.Module):
     def head(self, embedding: Float[Array, " width"], private: list[Array]) -> Streams:
         hidden = nn.relu(self.hidden(nn.relu(embedding + self.private(jnp.stack(private)))))
         out = self.streams(hidden)
-        return Streams(out[0], out[1 : 1 + self.n_prices], out[1 + self.n_prices :])
+        return Streams(out[0], *jnp.split(out[1:], [self.n_prices, self.n_prices + self.n_quantities]))
 
     def __call__(self, market: Float[Array, " feature"], private: list[Array]) -> Streams:
         return self.head(self.encode(market), private)

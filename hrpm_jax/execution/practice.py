@@ -11,6 +11,7 @@ from hrpm_jax.config import Settings
 from hrpm_jax.execution.bdq import Bdq, Policy
 from hrpm_jax.execution.evaluate import SIDES, evaluate, over_tapes
 from hrpm_jax.execution.features import market_features
+from hrpm_jax.execution.marks import training_gains
 from hrpm_jax.execution.orders import Child, Moment, Order, Terms, markout
 from hrpm_jax.market.history import steps_in
 from hrpm_jax.market.matching import match
@@ -35,24 +36,27 @@ class Practice:
     tapes: Tape
     """Training days, in order of stock."""
     features: Float[Array, "tape side step feature"]
+    gains: Float[Array, "tape side step"]
     validation: Tape
     sizes: Float[Array, " size"]
     terms: Terms
-    mark_steps: Int[Array, ""]
     discount: Float[Array, ""]
     models: int = struct.field(pytree_node=False)
 
     @staticmethod
     def of(settings: Settings, tapes: Tape, validation: Tape, terms: Terms, stocks: int) -> "Practice":
         execution = settings.execution
+        features = _features(tapes, execution.history)
+        mark_steps = steps_in(execution.mark_minutes * 60, settings)
+        exact_steps = steps_in(execution.exact_mark_minutes * 60, settings)
         return Practice(
             Policy.of(execution),
             tapes,
-            _features(tapes, execution.history),
+            features,
+            training_gains(tapes, features, mark_steps, exact_steps),
             validation,
             jnp.array(execution.sizes, jnp.float32),
             terms,
-            jnp.int32(steps_in(execution.mark_minutes * 60, settings)),
             jnp.float32(execution.discount),
             2 * stocks if execution.per_stock else 1,
         )
@@ -80,11 +84,10 @@ class Practice:
 
     def moment(self, task: Task, step: Int[Array, ""]) -> Moment:
         """One step of the task's tape, facing its side, with the market features as what is seen."""
-        side, mid = jnp.array(SIDES)[task.side], self.tapes.books.mid
-        book = facing(jax.tree.map(lambda field: field[task.tape, step], self.tapes.books), side)
-        marked = jnp.minimum(step + self.mark_steps, self.tapes.last[task.tape])
+        book = jax.tree.map(lambda field: field[task.tape, step], self.tapes.books)
+        where = task.tape, task.side, step
         return Moment(
-            step, book, side * mid[task.tape, marked] - book.mid, self.features[task.tape, task.side, step]
+            step, facing(book, jnp.array(SIDES)[task.side]), self.gains[where], self.features[where]
         )
 
     def attempt(self, child: Child, now: Moment, tape: Tape) -> tuple[Array, Array]:

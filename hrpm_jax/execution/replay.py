@@ -99,9 +99,10 @@ class ReplayLearner:
         )
 
     def _branches(self, params: Any, position: Position) -> tuple[Array, list[Array]]:
-        streams, _, sizes = self._choose(params, position)
-        pace = position.even_pace
-        return streams.value * position.remaining / pace, [streams.price, streams.quantity * sizes / pace]
+        choice, pace = self._choose(params, position), position.even_pace
+        return choice.streams.value * position.remaining / pace, [
+            branch / pace for branch in choice.advantages
+        ]
 
     def _step(
         self, params: Any, position: Position, key: PRNGKeyArray, model: Array, update: Array
@@ -109,9 +110,14 @@ class ReplayLearner:
         """One transition, and where the episode goes on from: a fresh start once it has ended."""
         practice, (task, step, remaining) = self.practice, position
         action_key, start_key = jax.random.split(key)
-        actions = self.rule.explore(action_key, self._branches(params, position)[1], update)
+        choice = self._choose(params, position)
+        actions = self.rule.explore(action_key, choice.advantages, update)
         now = practice.moment(task, step)
-        child = practice.policy.child(self._choose(params, position), now.book, actions[0], actions[1])
+        taken = [
+            jax.nn.one_hot(action, len(branch))
+            for action, branch in zip(actions, choice.advantages, strict=True)
+        ]
+        child = practice.policy.child(choice, now.book, taken)
         filled, cost = practice.attempt(
             enforce_window(child, task.order, step, remaining), now, practice.tape(task)
         )
