@@ -39,9 +39,7 @@ def held_out(study, scheme, folds):
         with tempfile.TemporaryDirectory() as folder:
             fold = replace(study, settings=replace(study.settings, out=Path(folder)))
             samples = draw_samples(fold, parts)
-            tables.append(
-                compare_executors(fold, fit_executor(fold, executor_learner(fold, samples)).best, samples)
-            )
+            tables.append(compare_executors(fold, fit_executor(fold, executor_learner(fold, samples)).best, samples))
     return pa.concat_tables(tables).sort_by("seed")
 
 
@@ -50,9 +48,7 @@ def summarise(execution):
 
     def by_day(executor, column):
         own = data["executor"] == executor
-        return (
-            execution.filter(own).group_by("date").aggregate([(column, "mean")]).sort_by("date")[1].to_numpy()
-        )
+        return execution.filter(own).group_by("date").aggregate([(column, "mean")]).sort_by("date")[1].to_numpy()
 
     def mean(executor, column="markout_bps", also=True):
         return data[column][(data["executor"] == executor) & also].mean()
@@ -60,30 +56,24 @@ def summarise(execution):
     rules = [name for name in in_order(data["executor"]) if name != "bdq"]
     best = min(rules, key=mean)
     by_size = np.mean(
-        [
-            min(mean(rule, also=data["size_adv"] == size) for rule in rules)
-            for size in in_order(data["size_adv"])
-        ]
+        [min(mean(rule, also=data["size_adv"] == size) for rule in rules) for size in in_order(data["size_adv"])]
     )
     seeds = ", ".join(f"{mean('bdq', also=data['seed'] == seed):.2f}" for seed in in_order(data["seed"]))
-    say(
-        f"Markout: bdq {mean('bdq'):.2f} (by seed {seeds}), twap {mean('twap'):.2f}, {best} {mean(best):.2f}."
-    )
+    say(f"Markout: bdq {mean('bdq'):.2f} (by seed {seeds}), twap {mean('twap'):.2f}, {best} {mean(best):.2f}.")
     say(f"The best rule at each size, chosen in hindsight, gives {by_size:.2f}.")
     for rule in ("twap", best):
         for column in ("markout_bps", "shortfall_bps"):
             gap = by_day("bdq", column) - by_day(rule, column)
             estimate = mean_by_days(gap, np.arange(len(gap)))
-            say(
-                f"bdq less {rule}, {column}: {estimate.mean:+.2f} [{estimate.low:+.2f}, {estimate.high:+.2f}]"
-            )
+            say(f"bdq less {rule}, {column}: {estimate.mean:+.2f} [{estimate.low:+.2f}, {estimate.high:+.2f}]")
     own = data["shortfall_bps"][data["executor"] == "bdq"].reshape(
         len(set(data["seed"])), -1, 2, len(set(data["size_adv"]))
     )
     gaps = own - data["shortfall_bps"][data["executor"] == "twap"].reshape(own.shape[1:])
+    together, single = (each.std(axis=1, ddof=1).mean() for each in (gaps.mean(axis=2), gaps))
     say(
-        f"Standard deviation over stock-days of the shortfall gap to twap: {gaps.mean(axis=2).std(axis=1, ddof=1).mean():.2f} "
-        f"with the sides together, {gaps.std(axis=1, ddof=1).mean():.2f} for single orders."
+        f"Standard deviation over stock-days of the shortfall gap to twap: {together:.2f} "
+        f"with the sides together, {single:.2f} for single orders."
     )
 
 

@@ -47,8 +47,7 @@ def giveaways(history, terms, days, stocks):
 
         def on(tape, side):
             twap, *paced = (
-                costs_of(rule, tape, side, 0.001, terms).shortfall_bps
-                for rule in (Twap(), Pacing(1), Pacing(-1))
+                costs_of(rule, tape, side, 0.001, terms).shortfall_bps for rule in (Twap(), Pacing(1), Pacing(-1))
             )
             books = facing(tape.books, side)
             fill = jax.vmap(match, (0, 0, None))(books, books.bids.price[:, 0], 0.01 * tape.step_volume)
@@ -103,17 +102,11 @@ def main(settings):
         return
     liquidity = study.simulating().liquidity
     rows = [
-        [symbol, *(f"{field[stock]:.3g}" for field in liquidity)]
-        for stock, symbol in enumerate(study.dataset.symbols)
+        [symbol, *(f"{field[stock]:.3g}" for field in liquidity)] for stock, symbol in enumerate(study.dataset.symbols)
     ]
     show_table("Coefficients, for turnover in the books' own units", ["symbol", *liquidity._fields], rows)
-    rows = [
-        [name, f"{size:.1%}", f"{real:.2f}", f"{drawn:.2f}"]
-        for name, size, real, drawn in against_real(study)
-    ]
-    show_table(
-        "Markout in bp after the training days", ["rule", "size", "real books", "simulated books"], rows
-    )
+    rows = [[name, f"{size:.1%}", f"{real:.2f}", f"{drawn:.2f}"] for name, size, real, drawn in against_real(study)]
+    show_table("Markout in bp after the training days", ["rule", "size", "real books", "simulated books"], rows)
 
 
 if __name__ == "__main__":

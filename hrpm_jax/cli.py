@@ -72,9 +72,7 @@ def _workflow(command: str, words: list[str]) -> None:
     def parse(base: Settings) -> Settings:
         default = config.load(file, base) if file else base
         description = f"{COMMANDS[command]}\n\n{_CONFIG_HELP}"
-        return tyro.cli(
-            Settings, default=default, args=words, prog=f"hrpm {command}", description=description
-        )
+        return tyro.cli(Settings, default=default, args=words, prog=f"hrpm {command}", description=description)
 
     given = config.checked(parse(Settings()))
 
@@ -89,9 +87,7 @@ def _import(command: str, words: list[str]) -> None:
     file, words = _config_file(words)
     settings = config.load(file, Settings()) if file else Settings()
     default = _Import(tyro.MISSING, tyro.MISSING, settings.exchange, settings.data)
-    chosen = tyro.cli(
-        _Import, default=default, args=words, prog=f"hrpm {command}", description=COMMANDS[command]
-    )
+    chosen = tyro.cli(_Import, default=default, args=words, prog=f"hrpm {command}", description=COMMANDS[command])
 
     from hrpm_jax.workflows import importing
 

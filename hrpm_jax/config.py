@@ -78,7 +78,7 @@ class ReplaySettings(_Section):
 
     updates: Count = 20_000
     """Gradient steps. Each follows one step of every episode in flight."""
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 7e-4
     """Adam's peak step size."""
     episodes: Annotated[int, Field(ge=1, le=2**16)] = 128
     """Episodes in flight."""
@@ -86,9 +86,9 @@ class ReplaySettings(_Section):
     """Transitions in a gradient step."""
     capacity: Annotated[int, Field(ge=1, le=2**24)] = 2**17
     """Transitions kept."""
-    epsilon: Fraction = 0.1
+    epsilon: Fraction = 0.03
     """Chance of a random action in each branch. It falls to this from 1 over the first half of training."""
-    priority: Fraction = 0.6
+    priority: Fraction = 0.3
     """Exponent on the TD error in sampling. 0 is uniform replay."""
     importance: Fraction = 0.4
     """Exponent of the importance weights at the start. It rises to 1."""

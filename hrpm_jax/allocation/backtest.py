@@ -60,9 +60,7 @@ def run_backtest(
             for arguments in zip(allocators, memories, weights, strict=True)
         ]
         targets = jnp.concatenate([target for _, target in decisions])
-        portfolios, *both = jax.vmap(lambda *own: rebalance(history, broker, own[0], day, own[1]))(
-            portfolios, targets
-        )
+        portfolios, *both = jax.vmap(lambda *own: rebalance(history, broker, own[0], day, own[1]))(portfolios, targets)
         trades = jax.tree.map(lambda *fields: jnp.stack(fields, axis=1), *both)
         costs = (
             ledger.commission(trades, history.charges.commission),
@@ -79,9 +77,7 @@ def run_backtest(
     portfolios = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start, portfolios)
 
     def mark(day: Array) -> tuple[Wide, Wide]:
-        held = jax.tree.map(
-            lambda field: field[-((schedule.days.start - day) // schedule.period)], portfolios
-        )
+        held = jax.tree.map(lambda field: field[-((schedule.days.start - day) // schedule.period)], portfolios)
         return jax.vmap(ledger.value, (0, None))(held, bars.close[day]), held.cash
 
     return Record(*results, *jax.lax.map(mark, jnp.array(schedule.days)))

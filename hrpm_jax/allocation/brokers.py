@@ -21,14 +21,10 @@ CURVE_SIZES = np.geomspace(1e-5, 1, 11, dtype=np.float32)
 _KNOT_GAP = np.log(CURVE_SIZES[1] / CURVE_SIZES[0])
 
 
-def _charged(
-    history: History, day: Array, ordered: Array, lots: Array, notional: Wide, pace: Array | float
-) -> Trades:
+def _charged(history: History, day: Array, ordered: Array, lots: Array, notional: Wide, pace: Array | float) -> Trades:
     """Trades with their impact. It stops at half the notional, so that no sale costs more than it brings."""
     bars, size = history.bars, jnp.abs(notional.high)
-    impact = pace + size * size_charge(
-        history.charges.size, lots, bars.usual_volume[day], bars.volatility[day]
-    )
+    impact = pace + size * size_charge(history.charges.size, lots, bars.usual_volume[day], bars.volatility[day])
     return Trades(ordered, lots, notional, jnp.minimum(impact, size / 2))
 
 
@@ -50,9 +46,7 @@ class ExecutorBroker:
 
         def work(tape: Tape, lots: Array) -> tuple[Array, Wide, Array]:
             side = jnp.where(lots < 0, SELL, BUY)
-            _, fills = rollout(
-                self.executor, tape, side, Order(jnp.abs(lots), *self.terms.window(tape)), self.terms
-            )
+            _, fills = rollout(self.executor, tape, side, Order(jnp.abs(lots), *self.terms.window(tape)), self.terms)
             return total(
                 fills,
                 jax.lax.dynamic_slice_in_dim(tape.books.mid, self.terms.opening, len(fills.taken)),
@@ -84,9 +78,7 @@ class CurveBroker:
     @staticmethod
     def measure(executor: Executor, tapes: Tape, terms: Terms) -> "CurveBroker":
         markout = np.asarray(evaluate(executor, tapes, CURVE_SIZES, terms).markout_bps) / 1e4
-        opening = np.take_along_axis(np.asarray(tapes.books.mid), np.asarray(tapes.first)[:, None], axis=1)[
-            :, 0
-        ]
+        opening = np.take_along_axis(np.asarray(tapes.books.mid), np.asarray(tapes.first)[:, None], axis=1)[:, 0]
         volatility = np.asarray(tapes.step_volatility) * tapes.steps**0.5 / opening
         costs = (markout / volatility[:, None, None]).mean(axis=0)
         return CurveBroker(jnp.asarray(costs), (terms.opening + terms.span / 2) / tapes.steps)
@@ -107,6 +99,4 @@ class CurveBroker:
 
         opening, close = bars.open.high[day], bars.close.high[day]
         expected = opening + self.midpoint * (close - opening)
-        return Desk(
-            lambda orders: fill(orders, expected), lambda orders: fill(orders, close), bars.tradable[day]
-        )
+        return Desk(lambda orders: fill(orders, expected), lambda orders: fill(orders, close), bars.tradable[day])

@@ -27,7 +27,7 @@ class Evaluator(nn.Module):
 
     @nn.compact
     def __call__(self, past: Past, weights: Float[Array, " asset"]) -> Float[Array, " asset"]:
-        """How to divide what is free to move between cash and the eligible stocks. Untrained: little cash, and equal stocks."""
+        """The split between cash and the eligible stocks. Untrained, it is equal weights with little cash."""
         hidden = nn.relu(nn.Dense(self.width)(bar_features(past)))
         held = jnp.log(weights[1:] * choosable(past).sum() + 0.1)[:, None]
         hidden = nn.relu(nn.Dense(self.width)(hidden) + nn.Dense(self.width, use_bias=False)(held / 4))

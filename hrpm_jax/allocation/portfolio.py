@@ -29,9 +29,7 @@ class Allocator(Protocol):
     def begin(self, stocks: int) -> Any:
         """Its memory before the first decision."""
 
-    def decide(
-        self, memory: Any, past: Past, weights: Float[Array, " asset"]
-    ) -> tuple[Any, Float[Array, " asset"]]:
+    def decide(self, memory: Any, past: Past, weights: Float[Array, " asset"]) -> tuple[Any, Float[Array, " asset"]]:
         """Its new memory and target weights. A stock that is not eligible keeps its weight."""
 
 
@@ -52,9 +50,7 @@ class Broker(Protocol):
 
 def past_at(bars: Bars, day: Int[Array, ""], window: int) -> Past:
     days = jnp.maximum(day + jnp.arange(1 - window, 1), 0)
-    prices = jnp.stack(
-        [field[days] for field in (bars.open.high, bars.high, bars.low, bars.close.high)], axis=-1
-    )
+    prices = jnp.stack([field[days] for field in (bars.open.high, bars.high, bars.low, bars.close.high)], axis=-1)
     return Past(prices, bars.volume[days], (bars.volume[day] > 0) & (bars.age[day] >= window))
 
 

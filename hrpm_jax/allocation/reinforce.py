@@ -1,5 +1,6 @@
 """REINFORCE with an entropy bonus (Eq. 4), on the executor's cost curves."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -28,9 +29,7 @@ def reward(before: Wide, after: Wide, weights: Float[Array, " asset"], eta: Arra
 
 def returns_to_go(rewards: Float[Array, " period"], discount: Array) -> Float[Array, " period"]:
     """G_t."""
-    return jax.lax.scan(
-        lambda later, now: (now + discount * later,) * 2, jnp.float32(0), rewards, reverse=True
-    )[1]
+    return jax.lax.scan(lambda later, now: (now + discount * later,) * 2, jnp.float32(0), rewards, reverse=True)[1]
 
 
 def advantages(returns: Float[Array, "sample period"]) -> Float[Array, "sample period"]:
@@ -60,11 +59,13 @@ class Reinforce:
         period = settings.holding_days + 1
         periods = min(settings.periods, (len(split.train) - settings.window_days) // period)
         return Reinforce(
-            history.replace(recorded=None),
+            replace(history, recorded=None),
             broker,
             Adam.of(settings.learning_rate, 0.0, settings.updates),
             Wide.from_host(settings.capital),
-            *map(jnp.float32, (settings.eta, settings.discount, settings.concentration)),
+            eta=jnp.float32(settings.eta),
+            discount=jnp.float32(settings.discount),
+            concentration=jnp.float32(settings.concentration),
             split=split,
             network=Evaluator(settings.width),
             window=settings.window_days,
@@ -88,9 +89,7 @@ class Reinforce:
         def episode(params: Any, start: Array, keys: Array) -> tuple[Array, Array]:
             allocator = Hrpm(params, self.network)
             held = self._already_held(jax.lax.stop_gradient(allocator), start)
-            log_densities, rewards = jax.vmap(lambda keys: self._run(allocator, held, start, periods, keys))(
-                keys
-            )
+            log_densities, rewards = jax.vmap(lambda keys: self._run(allocator, held, start, periods, keys))(keys)
             gains = advantages(jax.vmap(returns_to_go, (0, None))(rewards, self.discount))
             return -(log_densities * gains).mean(), -rewards.mean()
 
@@ -121,9 +120,7 @@ class Reinforce:
         lots = ledger.affordable(
             cash, ledger.orders_for(cash, target, bars.close.high[day]), bars.close.high[day], Wide.of(0.0)
         )
-        return Portfolio(
-            Wide.of(jnp.maximum(self.capital.high - (lots * bars.close.high[day]).sum(), 0)), lots
-        )
+        return Portfolio(Wide.of(jnp.maximum(self.capital.high - (lots * bars.close.high[day]).sum(), 0)), lots)
 
     def _run(
         self, allocator: Hrpm, held: Portfolio, start: Array, periods: int, keys: Array | None
@@ -131,9 +128,7 @@ class Reinforce:
         """Each period's log density and reward. With keys the weights are drawn; without, they are the mean."""
         bars = self.history.bars
 
-        def step(
-            portfolio: Portfolio, row: tuple[Array, Array | None]
-        ) -> tuple[Portfolio, tuple[Array, Array]]:
+        def step(portfolio: Portfolio, row: tuple[Array, Array | None]) -> tuple[Portfolio, tuple[Array, Array]]:
             day, key = row
             past, weights = past_at(bars, day, self.window), ledger.weights(portfolio, bars.close.high[day])
             split, log_density = allocator.split(past, weights), jnp.float32(0)

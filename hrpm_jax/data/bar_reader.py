@@ -152,11 +152,7 @@ def _shares(bars: Columns) -> np.ndarray:
 
 
 def _without_repeats(bars: pa.Table, source: str) -> pa.Table:
-    bars = (
-        bars.group_by(bars.column_names)
-        .aggregate([])
-        .sort_by([("symbol", "ascending"), ("date", "ascending")])
-    )
+    bars = bars.group_by(bars.column_names).aggregate([]).sort_by([("symbol", "ascending"), ("date", "ascending")])
     later, earlier = bars.slice(1), bars.slice(0, len(bars) - 1)
     same_day = pc.and_(*(pc.equal(later[key], earlier[key]) for key in ("symbol", "date")))
     for row in later.filter(same_day).slice(0, 1).to_pylist():

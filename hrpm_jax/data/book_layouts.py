@@ -24,9 +24,7 @@ class Layout:
 
     def levels(self, number: int) -> list[str]:
         """One level's bid price, bid size, ask price and ask size columns."""
-        return [
-            name.format(number) for name in (self.bid_price, self.bid_size, self.ask_price, self.ask_size)
-        ]
+        return [name.format(number) for name in (self.bid_price, self.bid_size, self.ask_price, self.ask_size)]
 
     def fits(self, keys: set[str]) -> bool:
         needed = [*self.levels(1), self.time, self.date, self.trade_price, self.trade_size]
@@ -40,12 +38,8 @@ _BUY_SELL = ("bp{}", "bv{}", "sp{}", "sv{}")
 LAYOUTS = (
     Layout(*_SPELLED_OUT, "timestamp", "timestamp", trade_price="tradeprice", trade_size="tradesize"),
     Layout(*_SPELLED_OUT, "timestamp", "timestamp"),
-    Layout(
-        *_BUY_SELL, "time", "hmmssmmm", "date", trade_price="lastpx", trade_size="volume", cumulative=True
-    ),
-    Layout(
-        *_BUY_SELL, "localtimems", "epoch_ms", trade_price="price", trade_size="cumvolume", cumulative=True
-    ),
+    Layout(*_BUY_SELL, "time", "hmmssmmm", "date", trade_price="lastpx", trade_size="volume", cumulative=True),
+    Layout(*_BUY_SELL, "localtimems", "epoch_ms", trade_price="price", trade_size="cumvolume", cumulative=True),
     Layout(*_BUY_SELL, "txlocaltime", "epoch_ms", trade_price="price", trade_size="tickvol"),
 )
 

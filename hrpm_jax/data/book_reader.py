@@ -39,9 +39,7 @@ def read_books(paths: Sequence[Path], exchange: str | None, settings: DataSettin
     for path in files.table_files(paths):
         stored = store.read_stored(path, "tapes")
         days = _read_raw(path, exchange, settings) if stored is None else _restepped(stored, path, settings)
-        days = [
-            day._replace(quotes=day.quotes[..., : settings.levels]) for day in days if len(day.quotes) > 1
-        ]
+        days = [day._replace(quotes=day.quotes[..., : settings.levels]) for day in days if len(day.quotes) > 1]
         if not days:
             raise DataError(f"{path}: has no step with quotes within the exchange's trading hours")
         for day in days:
@@ -49,9 +47,7 @@ def read_books(paths: Sequence[Path], exchange: str | None, settings: DataSettin
     for (symbol, date), ((path, day), *others) in found.items():
         for other_path, other in others:
             if not all(np.array_equal(*pair) for pair in zip(day[2:], other[2:], strict=True)):  # type: ignore[arg-type]
-                raise DataError(
-                    f"{path} and {other_path} both hold {symbol} on {date}; put each day in one file"
-                )
+                raise DataError(f"{path} and {other_path} both hold {symbol} on {date}; put each day in one file")
     return [found[key][0][1] for key in sorted(found)]
 
 
@@ -71,9 +67,7 @@ def _read_raw(path: Path, exchange: str | None, settings: DataSettings) -> list[
     layout = layout_of(set(table.column_names))
     assert layout is not None
     if exchange is None:
-        raise SettingsError(
-            f"{path}: raw books need --exchange, such as XNYS or XTAI, for their trading hours"
-        )
+        raise SettingsError(f"{path}: raw books need --exchange, such as XNYS or XTAI, for their trading hours")
     table = table.filter(pc.is_valid(table[layout.time]))
     if not len(table):
         raise DataError(f"{path}: has a header but no rows")
@@ -92,9 +86,7 @@ def _read_raw(path: Path, exchange: str | None, settings: DataSettings) -> list[
         snapshot_times = hours.snapshot_times(session, settings.step_seconds)
         first, quotes, trades = _resample(day, snapshot_times, np.timedelta64(settings.step_seconds, "s"))
         steps = len(snapshot_times) - 1
-        days.append(
-            BookDay(symbol, hours.dates[session], steps, first, quotes, trades if layout.trade_size else None)
-        )
+        days.append(BookDay(symbol, hours.dates[session], steps, first, quotes, trades if layout.trade_size else None))
     return days
 
 
@@ -110,9 +102,7 @@ def _times(table: pa.Table, layout: Layout, path: Path, settings: DataSettings) 
         hour, rest = np.divmod(files.numbers(table, layout.time, path).astype(np.int64), 10**7)
         minute, millisecond = np.divmod(rest, 10**5)
         if ((hour < 0) | (hour > 23) | (minute > 59) | (millisecond >= 60_000)).any():
-            raise DataError(
-                f"{path}: column {layout.time!r} must hold times such as 90008110 for 9:00:08.110"
-            )
+            raise DataError(f"{path}: column {layout.time!r} must hold times such as 90008110 for 9:00:08.110")
         since_midnight = ((hour * 60 + minute) * 60_000 + millisecond).astype("timedelta64[ms]")
         dates = parse_dates(files.texts(table, layout.date), path, settings.date_order)
         return pa.array((dates + since_midnight).astype("datetime64[us]"))
@@ -147,9 +137,7 @@ def _events(table: pa.Table, layout: Layout, times: np.ndarray, path: Path, most
     return _Events(times, quotes.transpose(2, 0, 1), trade_price, trade_size)
 
 
-def _symbol_days(
-    table: pa.Table, times: np.ndarray, hours: Hours, path: Path
-) -> Iterator[tuple[str, int, np.ndarray]]:
+def _symbol_days(table: pa.Table, times: np.ndarray, hours: Hours, path: Path) -> Iterator[tuple[str, int, np.ndarray]]:
     """Each symbol and session with its rows in order of time. Rows of one moment keep their order."""
     names, codes = [re.split(r"[_ ]|-(?=\d{4})", files.stem(path))[0]], np.zeros(len(table), np.int64)
     if "symbol" in table.column_names:

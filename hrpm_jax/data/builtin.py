@@ -24,7 +24,7 @@ def bars_from_returns(log_returns: np.ndarray, seed: int = 0, turnover: float = 
     return pa.table(
         {
             "symbol": np.repeat([f"SIM{stock:03}" for stock in range(stocks)], days),
-            "date": np.tile(np.busday_offset("2015-01-01", np.arange(days)), stocks),
+            "date": np.tile(np.busday_offset(np.datetime64("2015-01-01"), np.arange(days)), stocks),
             **{name: np.exp(values).T.ravel() for name, values in prices.items()},
             "volume": volume.T.ravel(),
         }

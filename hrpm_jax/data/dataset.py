@@ -55,7 +55,7 @@ class Dataset:
                 np.empty(0) if book.trades is None else book.trades,
             ]
         for array in arrays:
-            digest.update(np.ascontiguousarray(array))
+            digest.update(array.tobytes())
         return digest.hexdigest()[:16]
 
 
@@ -73,17 +73,13 @@ def assemble(bars: pa.Table | None, books: Sequence[BookDay] = ()) -> Dataset:
     if bars is None:
         for book in books:
             if book.trades is None:
-                raise DataError(
-                    f"the books of {book.symbol} have no trades, so its volume must come from --bars"
-                )
+                raise DataError(f"the books of {book.symbol} have no trades, so its volume must come from --bars")
         keys = {"symbol": [book.symbol for book in books], "date": np.array([book.date for book in books])}
         bars = pa.table(keys | dict(zip((*PRICES, "volume"), own_bars.T, strict=True)))
     symbols = tuple(sorted(pc.unique(bars["symbol"]).to_pylist()))
     dates, days = np.unique(bars["date"].to_numpy(), return_inverse=True)
     if len(dates) * len(symbols) > _MOST_STOCK_DAYS:
-        raise DataError(
-            f"{len(symbols)} stocks by {len(dates)} days is past the limit of {_MOST_STOCK_DAYS:,}"
-        )
+        raise DataError(f"{len(symbols)} stocks by {len(dates)} days is past the limit of {_MOST_STOCK_DAYS:,}")
     panel = np.full((len(dates), len(symbols), 5), np.nan)
     stocks = pc.index_in(bars["symbol"], pa.array(symbols)).to_numpy()
     panel[days, stocks] = np.column_stack([bars[name].to_numpy() for name in (*PRICES, "volume")])
@@ -99,9 +95,7 @@ def assemble(bars: pa.Table | None, books: Sequence[BookDay] = ()) -> Dataset:
     # The open-to-close move is what a simulated path must match; Parkinson's range estimate steadies it.
     # A bar with no range offers only its change from the last close.
     log_range, move = np.log(prices[..., 1] / prices[..., 2]), np.log(prices[..., 3] / prices[..., 0])
-    variance = np.where(
-        log_range > 0, (move**2 + log_range**2 / (4 * np.log(2))) / 2, np.log(close / previous) ** 2
-    )
+    variance = np.where(log_range > 0, (move**2 + log_range**2 / (4 * np.log(2))) / 2, np.log(close / previous) ** 2)
 
     kept, book_index, basis = _place_books(books, own_bars, symbols, dates, panel)
     return Dataset(
@@ -153,9 +147,7 @@ def _place_books(
     makes up for other venues and for sizes in lots.
     """
     if strangers := sorted({book.symbol for book in books} - set(symbols)):
-        raise DataError(
-            f"the books of {', '.join(strangers)} match no symbol in the bars ({', '.join(symbols[:5])})"
-        )
+        raise DataError(f"the books of {', '.join(strangers)} match no symbol in the bars ({', '.join(symbols[:5])})")
     book_index = np.full(panel.shape[:2], -1)
     kept: list[BookDay] = []
     basis, earlier = [], {symbol: np.zeros(2) for symbol in symbols}

@@ -15,17 +15,13 @@ class Hours:
 
         margin = 31 * _DAY
         try:
-            calendar = exchange_calendars.get_calendar(
-                exchange.upper(), str(first - margin), str(last + margin)
-            )
+            calendar = exchange_calendars.get_calendar(exchange.upper(), str(first - margin), str(last + margin))
         except exchange_calendars.errors.InvalidCalendarName:
             raise SettingsError(
                 f"exchange = {exchange!r} is not a known market identifier code, such as XNYS, XTAI or XSHG"
             ) from None
         except ValueError as error:
-            raise SettingsError(
-                f"exchange = {exchange!r} has no calendar for {first} to {last}: {error}"
-            ) from None
+            raise SettingsError(f"exchange = {exchange!r} has no calendar for {first} to {last}: {error}") from None
         self.zone = str(calendar.tz)
         self.dates = calendar.sessions.to_numpy().astype("datetime64[D]")
         self._moments = np.stack(

@@ -40,16 +40,12 @@ def coarsened(day: BookDay, every: int) -> BookDay:
     if trades is not None:
         trades = np.column_stack([(trades[:, 0] - skip) // every, trades[:, 1:]])
         trades = add_up_trades(trades[(trades[:, 0] >= 0) & (trades[:, 0] < len(quotes) - 1)])
-    return BookDay(
-        day.symbol, day.date, day.session_steps // every, (day.first + skip) // every, quotes, trades
-    )
+    return BookDay(day.symbol, day.date, day.session_steps // every, (day.first + skip) // every, quotes, trades)
 
 
 def to_table(days: Sequence[BookDay], step_seconds: int) -> pa.Table:
     """The stored form: a row for each snapshot, with lists of its levels and of the next step's trades."""
-    return store.stamped(
-        pa.concat_tables(map(_rows, days)).combine_chunks(), "tapes", step_seconds=step_seconds
-    )
+    return store.stamped(pa.concat_tables(map(_rows, days)).combine_chunks(), "tapes", step_seconds=step_seconds)
 
 
 def _rows(day: BookDay) -> pa.Table:
@@ -88,6 +84,4 @@ def _day(rows: pa.Table) -> BookDay:
     if head["trade_price"] is not None:
         steps = np.repeat(np.arange(len(rows)), rows["trade_price"].combine_chunks().value_lengths())
         trades = np.column_stack([steps, flat("trade_price"), flat("trade_size")])
-    return BookDay(
-        head["symbol"], np.datetime64(head["date"]), head["session_steps"], head["step"], quotes, trades
-    )
+    return BookDay(head["symbol"], np.datetime64(head["date"]), head["session_steps"], head["step"], quotes, trades)

@@ -89,9 +89,7 @@ class Actions:
         now, then, slack = self.schedule(order, step), self.schedule(order, step + 1), self.slack(order)
         behind = remaining - then * order.quantity
         pace = remaining * (1 - then / jnp.maximum(now, 1e-30))
-        return Plan(
-            pace, now * order.quantity, slack, (behind - slack).clip(0), (behind + slack).clip(0, remaining)
-        )
+        return Plan(pace, now * order.quantity, slack, (behind - slack).clip(0), (behind + slack).clip(0, remaining))
 
 
 def guarded(limit_price: Array, quantity: Array, book: Book, plan: Plan) -> Child:

@@ -40,8 +40,7 @@ class Choice(NamedTuple):
         """The two branches, as savings in all. The quantity branch is for the greedy price's kind."""
         resting, crossing = self.kinds()
         prices = [
-            kind.saving + (kind.prices - at_best(kind.prices, kind.prices)) * kind.lots
-            for kind in (resting, crossing)
+            kind.saving + (kind.prices - at_best(kind.prices, kind.prices)) * kind.lots for kind in (resting, crossing)
         ]
         return jnp.concatenate(prices), jnp.where(
             crossing.saving > resting.saving, crossing.quantities, resting.quantities
@@ -88,9 +87,7 @@ class Policy:
         params = jax.vmap(self.network.init, (0, None, None))(jax.random.split(key, models), market, private)
         prices = self.network.n_prices
         bias = params["params"]["streams"]["bias"]
-        params["params"]["streams"]["bias"] = bias.at[
-            :, [prices, prices + self.network.n_quantities + 2]
-        ].set(0.01)
+        params["params"]["streams"]["bias"] = bias.at[:, [prices, prices + self.network.n_quantities + 2]].set(0.01)
         return params
 
     def encode(self, params: Any, features: Array) -> Array:

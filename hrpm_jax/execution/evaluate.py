@@ -36,9 +36,7 @@ def order_of_size(tape: Tape, size: Float[Array, ""], terms: Terms) -> Order:
     return Order(lots, *terms.window(tape))
 
 
-def costs_of(
-    executor: Executor, tape: Tape, side: Int[Array, ""], size: Float[Array, ""], terms: Terms
-) -> Costs:
+def costs_of(executor: Executor, tape: Tape, side: Int[Array, ""], size: Float[Array, ""], terms: Terms) -> Costs:
     order = order_of_size(tape, size, terms)
     outcome, fills = rollout(executor, tape, side, order, terms)
     mid = tape.books.mid
@@ -61,9 +59,7 @@ def pace_paid(fills: Fill, tape: Tape, terms: Terms) -> Float[Array, ""]:
 
 def over_tapes(function: Callable[[Tape, Array], Any], tapes: Tape) -> Any:
     """A function of a tape and a side, mapped to arrays of shape [tape, `SIDES`, ...]."""
-    return in_chunks(lambda tape: jax.vmap(function, (None, 0))(tape, jnp.array(SIDES)), _TAPES_IN_FLIGHT)(
-        tapes
-    )
+    return in_chunks(lambda tape: jax.vmap(function, (None, 0))(tape, jnp.array(SIDES)), _TAPES_IN_FLIGHT)(tapes)
 
 
 @jax.jit

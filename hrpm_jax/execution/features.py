@@ -75,9 +75,7 @@ def _window_sum(values: Array, span: int) -> Array:
     return totals - jnp.pad(totals, ((span, 0), (0, 0)))[: len(values)]
 
 
-def private_features(
-    order: Order, step: Array, remaining: Array, plan: Plan, step_volume: Array
-) -> list[Array]:
+def private_features(order: Order, step: Array, remaining: Array, plan: Plan, step_volume: Array) -> list[Array]:
     """The quantity and time left, as the lag behind schedule, the pace, the time and the room to move."""
     length = jnp.maximum(order.deadline - order.start, 1)
     pace = plan.pace / step_volume

@@ -76,9 +76,7 @@ class GridLearner:
         practice, policy, order = self.practice, self.practice.policy, task.order
         tape = practice.tape(task)
         steps = order.start + jnp.arange(practice.terms.span + 1)
-        window = jax.vmap(practice.moment, (None, 0))(task, jnp.minimum(steps, tape.steps))._replace(
-            step=steps
-        )
+        window = jax.vmap(practice.moment, (None, 0))(task, jnp.minimum(steps, tape.steps))._replace(step=steps)
 
         remaining = jnp.linspace(*policy.actions.band_at(order, steps), self.points)
 
@@ -86,16 +84,10 @@ class GridLearner:
             return policy.choose(params, embedding, order, step, left, tape.step_volume)
 
         # States are [point, step], so that the long axis is the one that vectorises.
-        choices = jax.vmap(jax.vmap(choose), (None, None, 0))(
-            policy.encode(params, window.seen), steps, remaining
-        )
-        value_target, saving_targets = self._targets(
-            jax.lax.stop_gradient(choices), window, remaining, order, tape
-        )
+        choices = jax.vmap(jax.vmap(choose), (None, None, 0))(policy.encode(params, window.seen), steps, remaining)
+        value_target, saving_targets = self._targets(jax.lax.stop_gradient(choices), window, remaining, order, tape)
         streams = choices.streams
-        savings = jnp.concatenate(
-            [streams.price, streams.resting[..., 1:], streams.crossing[..., 1:]], axis=-1
-        )
+        savings = jnp.concatenate([streams.price, streams.resting[..., 1:], streams.crossing[..., 1:]], axis=-1)
         errors = savings - jnp.moveaxis(saving_targets, 0, -1)
         loss = _VALUE_WEIGHT * (streams.value - value_target) ** 2 + (errors**2).mean(axis=-1)
         counted = (steps < order.deadline)[None] & (remaining > 0)
@@ -111,7 +103,7 @@ class GridLearner:
             child = policy.child(choice, now.book)
             return practice.attempt(enforce_window(child, order, now.step, left), now, tape)
 
-        def step_back(later: Curve, row: tuple[Array, Array, Array]) -> tuple[Curve, tuple[Curve, Array]]:
+        def step_back(later: Curve, row: tuple[Array, Array, Array]) -> tuple[Curve, Any]:
             left, filled, cost = row
             to_go = cost + practice.discount * later.at(left - filled)
             return Curve(left[0], left[-1], to_go), (later, to_go)
@@ -128,10 +120,7 @@ class GridLearner:
                 choice.kinds(),
             )
             own = jnp.split(prices, [len(kinds[0].prices)])
-            best = [
-                jnp.full(len(sizes), at_best(part, kind.prices))
-                for part, kind in zip(own, kinds, strict=True)
-            ]
+            best = [jnp.full(len(sizes), at_best(part, kind.prices)) for part, kind in zip(own, kinds, strict=True)]
             lots = [jnp.full(len(kind.prices), kind.lots) for kind in kinds]
             return Child(jnp.concatenate([prices, *best]), jnp.concatenate([*lots, sizes, sizes]))
 

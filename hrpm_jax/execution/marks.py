@@ -39,8 +39,6 @@ def training_gains(
     recorded = (steps >= first) & (steps < last)
     inputs = features * recorded[..., None]
     rest = (later(mid, mark_steps - exact_steps) - mid) / scale
-    gram = jnp.einsum("tdsf,tdsg->fg", inputs, inputs, precision="highest") + _RIDGE * jnp.eye(
-        features.shape[-1]
-    )
+    gram = jnp.einsum("tdsf,tdsg->fg", inputs, inputs, precision="highest") + _RIDGE * jnp.eye(features.shape[-1])
     slopes = jnp.linalg.solve(gram, jnp.einsum("tdsf,tds->f", inputs, rest, precision="highest"))
     return later(mid + scale * (inputs @ slopes), exact_steps) - mid

@@ -30,9 +30,7 @@ class BranchingNetwork(nn.Module):
 
     @staticmethod
     def of(settings: ExecutionSettings) -> "BranchingNetwork":
-        return BranchingNetwork(
-            settings.encoder_width, settings.head_width, settings.n_prices, settings.n_quantities
-        )
+        return BranchingNetwork(settings.encoder_width, settings.head_width, settings.n_prices, settings.n_quantities)
 
     def setup(self) -> None:
         self.encoder = nn.Dense(self.encoder_width)

@@ -31,18 +31,14 @@ class Terms:
         execution = settings.execution
         opening = round(execution.window_start_minutes * 60 / settings.data.step_seconds)
         span = (
-            steps_in(execution.window_minutes * 60, settings)
-            if execution.window_minutes
-            else history.steps - opening
+            steps_in(execution.window_minutes * 60, settings) if execution.window_minutes else history.steps - opening
         )
         if span < 1 or opening + span > history.steps:
             raise SettingsError(
                 "execution.window_start_minutes and execution.window_minutes run past the close: the session "
                 f"has {history.steps * settings.data.step_seconds / 60:g} minutes"
             )
-        return Terms(
-            jnp.int32(opening), jnp.int32(steps_in(MARKOUT_SECONDS, settings)), history.charges.pace, span
-        )
+        return Terms(jnp.int32(opening), jnp.int32(steps_in(MARKOUT_SECONDS, settings)), history.charges.pace, span)
 
     def window(self, tape: Tape) -> tuple[Array, Array]:
         """The start and deadline, within what the tape recorded."""
@@ -131,9 +127,7 @@ def markout(fill: Fill, now: Moment, tape: Tape, pace_rate: Array) -> Float[Arra
 
 def enforce_window(child: Child, order: Order, step: Array, remaining: Array) -> Child:
     """Nothing outside the window, no more than is left, and at the deadline a market order for all of it."""
-    quantity = jnp.where(
-        (step >= order.start) & (step < order.deadline), child.quantity.clip(0, remaining), 0
-    )
+    quantity = jnp.where((step >= order.start) & (step < order.deadline), child.quantity.clip(0, remaining), 0)
     due = step == order.deadline
     return Child(jnp.where(due, MARKET, child.limit_price), jnp.where(due, remaining, quantity))
 

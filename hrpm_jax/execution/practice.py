@@ -86,9 +86,7 @@ class Practice:
         """One step of the task's tape, facing its side, with the market features as what is seen."""
         book = jax.tree.map(lambda field: field[task.tape, step], self.tapes.books)
         where = task.tape, task.side, step
-        return Moment(
-            step, facing(book, jnp.array(SIDES)[task.side]), self.gains[where], self.features[where]
-        )
+        return Moment(step, facing(book, jnp.array(SIDES)[task.side]), self.gains[where], self.features[where])
 
     def attempt(self, child: Child, now: Moment, tape: Tape) -> tuple[Array, Array]:
         """The lots that a child order fills, and their markout in step volatilities.
@@ -97,9 +95,7 @@ class Practice:
         """
         fill = match(now.book, child.limit_price, jnp.maximum(child.quantity, 1))
         share = jnp.minimum(child.quantity, 1)
-        return share * fill.quantity, share * markout(
-            fill, now, tape, self.terms.pace_rate
-        ) / tape.step_volatility
+        return share * fill.quantity, share * markout(fill, now, tape, self.terms.pace_rate) / tape.step_volatility
 
     def score(self, params: Any) -> Float[Array, " tape"]:
         """Minus the mean markout on each validation tape, in basis points."""
@@ -110,6 +106,4 @@ class Practice:
 
 @jax.jit(static_argnums=1)
 def _features(tapes: Tape, history: int) -> Array:
-    return over_tapes(
-        lambda tape, side: market_features(tape._replace(books=facing(tape.books, side)), history), tapes
-    )
+    return over_tapes(lambda tape, side: market_features(tape._replace(books=facing(tape.books, side)), history), tapes)

@@ -68,10 +68,10 @@ class ReplayLearner:
             new, episodes = jax.vmap(self._step, (None, 0, 0, None, None))(
                 params, memory.episodes, keys[1:], model, state.update
             )
-            experience, *result = self.rule.learn(
+            experience, loss, gradients = self.rule.learn(
                 self._branches, params, memory.experience, new, keys[0], state.update
             )
-            return Memory(episodes, experience), *result
+            return Memory(episodes, experience), loss, gradients
 
         keys = jax.random.split(state.step_key, (self.practice.models, self.episodes + 1))
         memory, losses, gradients = jax.vmap(one_model)(
@@ -100,9 +100,7 @@ class ReplayLearner:
 
     def _branches(self, params: Any, position: Position) -> tuple[Array, list[Array]]:
         choice, pace = self._choose(params, position), position.even_pace
-        return choice.streams.value * position.remaining / pace, [
-            branch / pace for branch in choice.advantages
-        ]
+        return choice.streams.value * position.remaining / pace, [branch / pace for branch in choice.advantages]
 
     def _step(
         self, params: Any, position: Position, key: PRNGKeyArray, model: Array, update: Array
@@ -113,21 +111,12 @@ class ReplayLearner:
         choice = self._choose(params, position)
         actions = self.rule.explore(action_key, choice.advantages, update)
         now = practice.moment(task, step)
-        taken = [
-            jax.nn.one_hot(action, len(branch))
-            for action, branch in zip(actions, choice.advantages, strict=True)
-        ]
+        taken = [jax.nn.one_hot(action, len(branch)) for action, branch in zip(actions, choice.advantages, strict=True)]
         child = practice.policy.child(choice, now.book, taken)
-        filled, cost = practice.attempt(
-            enforce_window(child, task.order, step, remaining), now, practice.tape(task)
-        )
-        following = Position(
-            task, jnp.minimum(step + 1, task.order.deadline), jnp.maximum(remaining - filled, 0)
-        )
+        filled, cost = practice.attempt(enforce_window(child, task.order, step, remaining), now, practice.tape(task))
+        following = Position(task, jnp.minimum(step + 1, task.order.deadline), jnp.maximum(remaining - filled, 0))
         ended = (step == task.order.deadline) | (following.remaining <= 0)
         transition = Transition(
             position, actions, -cost / position.even_pace, jnp.where(ended, 0, practice.discount), following
         )
-        return transition, jax.tree.map(
-            lambda a, b: jnp.where(ended, a, b), self._begin(start_key, model), following
-        )
+        return transition, jax.tree.map(lambda a, b: jnp.where(ended, a, b), self._begin(start_key, model), following)

@@ -1,6 +1,8 @@
 """Fitting the rules, for each order size, to the lowest mean markout on the tapes given."""
 
 import itertools
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -43,13 +45,11 @@ def evaluate_tuned(rule: Any, tapes: Tape, sizes: Float[Array, " size"], terms: 
 
 
 @jax.jit
-def _mean_markouts(
-    candidates: Any, tapes: Tape, sizes: Array, terms: Terms
-) -> Float[Array, "candidate size"]:
+def _mean_markouts(candidates: Any, tapes: Tape, sizes: Array, terms: Terms) -> Float[Array, "candidate size"]:
     def on(tape: Tape, side: Array) -> Array:
-        return jax.vmap(
-            lambda rule: jax.vmap(lambda size: costs_of(rule, tape, side, size, terms).markout_bps)(sizes)
-        )(candidates)
+        return jax.vmap(lambda rule: jax.vmap(lambda size: costs_of(rule, tape, side, size, terms).markout_bps)(sizes))(
+            candidates
+        )
 
     return over_tapes(on, tapes).mean(axis=(0, 1))
 
@@ -58,39 +58,28 @@ def _mean_markouts(
 def _backward_induction(tapes: Tape, sizes: Array, terms: Terms) -> Float[Array, "size time inventory"]:
     """From the last period back, the price with the least cost in the period plus cost to go after it."""
     shares = jnp.arange(_TABLE_INVENTORIES + 1) / _TABLE_INVENTORIES
-    period_terms = terms.replace(span=-(-terms.span // _TABLE_TIMES))
+    period_terms = replace(terms, span=-(-terms.span // _TABLE_TIMES))
 
     def earlier(to_go: Float[Array, "size share"], time: Array) -> tuple[Array, Array]:
         def cost(tape: Tape, side: Array, size: Array, later: Array, share: Array, position: Array) -> Array:
             parent = order_of_size(tape, size, terms)
             start, end = (
-                parent.start - (-count * (parent.deadline - parent.start) // _TABLE_TIMES)
-                for count in (time, time + 1)
+                parent.start - (-count * (parent.deadline - parent.start) // _TABLE_TIMES) for count in (time, time + 1)
             )
             order = Order(jnp.ceil(share * parent.quantity).astype(jnp.int32), start, parent.deadline)
-            outcome, _ = rollout(
-                _Period(position, end), tape, side, order, period_terms.replace(opening=start)
-            )
+            outcome, _ = rollout(_Period(position, end), tape, side, order, replace(period_terms, opening=start))
             left = jnp.interp(outcome.unfilled / parent.quantity, shares, later)
             return outcome.markout / (parent.quantity * tape.books.mid[parent.start]) + left
 
         def on(tape: Tape, side: Array) -> Array:
-            each = jax.vmap(
-                lambda *state: jax.vmap(lambda position: cost(tape, side, *state, position))(
-                    _TABLE_POSITIONS
-                ),
-                (None, None, 0),
-            )
-            return jax.vmap(each, (0, 0, None))(sizes, to_go, shares[1:])
+            over_prices = jax.vmap(partial(cost, tape, side), (None, None, None, 0))
+            over_shares = jax.vmap(over_prices, (None, None, 0, None))
+            return jax.vmap(over_shares, (0, 0, None, None))(sizes, to_go, shares[1:], _TABLE_POSITIONS)
 
         costs = over_tapes(on, tapes).mean(axis=(0, 1))
-        return jnp.pad(costs.min(axis=-1), ((0, 0), (1, 0))), jnp.asarray(_TABLE_POSITIONS)[
-            costs.argmin(axis=-1)
-        ]
+        return jnp.pad(costs.min(axis=-1), ((0, 0), (1, 0))), jnp.asarray(_TABLE_POSITIONS)[costs.argmin(axis=-1)]
 
-    _, table = jax.lax.scan(
-        earlier, jnp.zeros((len(sizes), len(shares))), jnp.arange(_TABLE_TIMES), reverse=True
-    )
+    _, table = jax.lax.scan(earlier, jnp.zeros((len(sizes), len(shares))), jnp.arange(_TABLE_TIMES), reverse=True)
     return table.transpose(1, 0, 2)
 
 

@@ -1,5 +1,7 @@
 """The simulator's coefficients, fitted to real books."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,7 +30,7 @@ def calibrated(history: History, days: range, mark_steps: Array) -> History:
         return history
     day, stock = np.nonzero(real)
     day, count = day + days.start, real.shape[1]
-    target = _by_stock(_measure(history.replace(simulates=False), day, stock, mark_steps), stock, count)
+    target = _by_stock(_measure(replace(history, simulates=False), day, stock, mark_steps), stock, count)
     if target is None:
         return history
 
@@ -38,11 +40,11 @@ def calibrated(history: History, days: range, mark_steps: Array) -> History:
         )
 
     day, stock = (np.tile(indices, -(-_SIMULATED_DAYS // len(day))) for indices in (day, stock))
-    trial = history.replace(recorded=None, liquidity=liquidity(target))
+    trial = replace(history, recorded=None, liquidity=liquidity(target))
     reached = _by_stock(_measure(trial, day, stock, mark_steps), stock, count)
     if reached is not None:
         target[:, 4:] = target[:, 4:].clip(_LEAST_ADVERSE) + target[:, 4:] - reached[:, 4:]
-    return history.replace(liquidity=liquidity(target))
+    return replace(history, liquidity=liquidity(target))
 
 
 def _by_stock(measures: Array, stocks: np.ndarray, count: int) -> np.ndarray | None:
@@ -75,12 +77,7 @@ def _measure(history: History, days: Array, stocks: Array, mark_steps: Array) ->
 def _measure_day(tape: Tape, mark_steps: Array) -> Float[Array, " 8"]:
     """The first four of `Liquidity`; then the costs, and the fills, of resting at and inside the touch."""
     books, steps = tape.books, jnp.arange(tape.steps + 1)
-    counted = (
-        (steps >= tape.first)
-        & (steps < tape.last)
-        & (books.bids.size[:, 0] > 0)
-        & (books.asks.size[:, 0] > 0)
-    )
+    counted = (steps >= tape.first) & (steps < tape.last) & (books.bids.size[:, 0] > 0) & (books.asks.size[:, 0] > 0)
 
     def mean(values: Array) -> Array:
         return jnp.where(counted, values, 0).astype(jnp.float32).sum() / counted.sum()
@@ -96,14 +93,10 @@ def _measure_day(tape: Tape, mark_steps: Array) -> Float[Array, " 8"]:
         seen = facing(books, side)
         lots = jnp.where(spreads > (ticks + 0.5) * books.tick, _PROBE_SIZE * tape.step_volume, 0)
         fill = jax.vmap(match)(seen, seen.bids.price[:, 0] + ticks * books.tick, lots)
-        cost = fill.premium + fill.quantity * (
-            seen.mid - seen.mid[jnp.minimum(steps + mark_steps, tape.last)]
-        )
+        cost = fill.premium + fill.quantity * (seen.mid - seen.mid[jnp.minimum(steps + mark_steps, tape.last)])
         return jnp.stack([mean(cost) / spread, mean(fill.quantity)]) / tape.step_volume
 
-    resting = jax.vmap(jax.vmap(rest, (None, 0), 1), (0, None))(jnp.array([BUY, SELL]), jnp.arange(2.0)).sum(
-        axis=0
-    )
+    resting = jax.vmap(jax.vmap(rest, (None, 0), 1), (0, None))(jnp.array([BUY, SELL]), jnp.arange(2.0)).sum(axis=0)
     shape = [
         spread / price / spread_scale(volatility, day_volume * price * tape.unit.high),
         jnp.where(gap > 0, jnp.maximum(spread / gap, 1), 1),

@@ -1,5 +1,7 @@
 """A dataset on the device: every stock's bars, and its tape for any day, real or simulated."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -107,14 +109,12 @@ def build_history(dataset: Dataset, settings: Settings) -> History:
                 dataset.volatility,
             )
         ),
-        tradable=jnp.asarray(dataset.tradable),
-        age=jnp.asarray(np.isfinite(dataset.prices[..., 3]).cumsum(axis=0, dtype=np.int32)),
+        jnp.asarray(dataset.tradable),
+        jnp.asarray(np.isfinite(dataset.prices[..., 3]).cumsum(axis=0, dtype=np.int32)),
     )
     tapes = _stack_recordings(dataset, usual_volume, lot, steps, levels) if dataset.books else None
     simulates = bool((dataset.tradable & (dataset.book_index < 0)).any())
-    liquidity = Liquidity(
-        *(jnp.full(len(dataset.symbols), value, jnp.float32) for value in DEFAULT_LIQUIDITY)
-    )
+    liquidity = Liquidity(*(jnp.full(len(dataset.symbols), value, jnp.float32) for value in DEFAULT_LIQUIDITY))
     index = jnp.asarray(dataset.book_index.astype(np.int32))
     return History(bars, Charges.of(settings.market), liquidity, tapes, index, simulates, steps, levels)
 
@@ -128,15 +128,17 @@ def _stack_recordings(dataset: Dataset, usual_volume: np.ndarray, lot: int, step
             book, (price_factor, size_factor) = dataset.books[index], dataset.book_basis[index]
             unit = recorded.price_unit(book)
             books = recorded.to_books(book, unit, size_factor / lot, steps, levels)
-            fields = (
+            fields: tuple[Any, ...] = (
                 book.first,
                 book.first + len(book.quotes) - 1,
                 unit * price_factor * lot,
                 usual_volume[day, stock] / steps,
                 dataset.volatility[day, stock] / steps**0.5 * books.mid[book.first],
                 np.mean(curves[-TRAILING_DAYS:], axis=0),
+                stock,
+                True,
             )
-            tapes[index] = Tape(books, *fields, stock, True)
+            tapes[index] = Tape(books, *fields)
             traded = np.append(0, books.sold.size[:-1].sum(axis=1).cumsum())
             if book.trades is not None and traded[-1] and len(book.quotes) > 0.9 * steps:
                 curves.append(traded / traded[-1])

@@ -17,11 +17,9 @@ def price_unit(day: BookDay) -> float:
         scaled = prices * 10.0**decimals
         if scaled.max() > _LARGEST_PRICE:
             break
-        if (np.abs(scaled - scaled.round()) <= 1e-7 * scaled).all():
+        if (np.abs(scaled - scaled.round()) <= (1e-7 * scaled).clip(max=0.01)).all():
             return 10.0**-decimals
-    raise DataError(
-        f"{day.symbol} on {day.date}: quotes have more than 7 significant digits; round them to the tick"
-    )
+    raise DataError(f"{day.symbol} on {day.date}: quotes have more than 7 significant digits; round them to the tick")
 
 
 def to_books(day: BookDay, unit: float, lots_per_size: float, steps: int, levels: int) -> Book:
@@ -30,25 +28,17 @@ def to_books(day: BookDay, unit: float, lots_per_size: float, steps: int, levels
     def lots(size: np.ndarray) -> np.ndarray:
         whole = np.floor(size * lots_per_size + 1e-6)
         if whole.max(initial=0) > MOST_LOTS:
-            raise DataError(
-                f"{day.symbol} on {day.date}: a size is past {MOST_LOTS:,} lots; raise market.lot"
-            )
+            raise DataError(f"{day.symbol} on {day.date}: a size is past {MOST_LOTS:,} lots; raise market.lot")
         return whole.astype(np.int32)
 
     quotes = np.pad(day.quotes, ((0, 0), (0, 0), (0, levels - day.quotes.shape[2])))
     bid, ask = np.round(quotes[:, 0] / unit), np.round(quotes[:, 2] / unit)
     tick = _ticks(bid.astype(np.int64), ask.astype(np.int64))
     mid = np.round(2 * mids(day) / unit) / 2
-    bid = np.minimum.accumulate(
-        np.where(bid > 0, bid, np.minimum(mid, np.ceil(mid) - tick / 2)[:, None]), axis=1
-    )
-    ask = np.maximum.accumulate(
-        np.where(ask > 0, ask, (mid + tick / 2)[:, None] * (np.arange(levels) == 0)), axis=1
-    )
+    bid = np.minimum.accumulate(np.where(bid > 0, bid, np.minimum(mid, np.ceil(mid) - tick / 2)[:, None]), axis=1)
+    ask = np.maximum.accumulate(np.where(ask > 0, ask, (mid + tick / 2)[:, None] * (np.arange(levels) == 0)), axis=1)
     # A touch smaller than a lot still counts as one: the engine reads a size of 0 there as an empty side.
-    bid_size, ask_size = (
-        np.maximum(lots(quotes[:, i]), (quotes[:, i] > 0) * (np.arange(levels) == 0)) for i in (1, 3)
-    )
+    bid_size, ask_size = (np.maximum(lots(quotes[:, i]), (quotes[:, i] > 0) * (np.arange(levels) == 0)) for i in (1, 3))
 
     if day.trades is None:  # the next snapshot's depth stands in, priced so as to count as traded through
         sold, bought = (

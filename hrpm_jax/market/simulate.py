@@ -63,9 +63,7 @@ def simulate_books(
     """A day's books, with prices relative to the open. `change` is the log of the close over the open."""
     # One draw serves everything, with steps on the last axis, where the processor's vectors run.
     dice = jax.random.uniform(key, (2 * levels + 8, steps + 1), minval=1e-7)
-    sizes, arriving, swings, gaps = jnp.split(
-        -jnp.log(dice[2:]), [2 * levels, 2 * levels + 2, 2 * levels + 4]
-    )
+    sizes, arriving, swings, gaps = jnp.split(-jnp.log(dice[2:]), [2 * levels, 2 * levels + 2, 2 * levels + 4])
     step_volatility = volatility / steps**0.5
     path = bridge(step_volatility * 2**0.5 * jax.lax.erf_inv(2 * dice[0, 1:] - 1), change)
     mid = jnp.exp(path)
@@ -89,15 +87,11 @@ def simulate_books(
     # further the mid then goes the more it trades, so larger resting orders fill on worse moves.
     passed = swing[:, None] - distance[None]
     margin = spread * jnp.where(level == 0, liquidity.inside_adverse, liquidity.adverse)[None]
-    pressure = (2 * (passed - margin + tick) / step_volatility).clip(
-        0, jnp.where(level == 0, 1, jnp.inf)[None]
-    )
+    pressure = (2 * (passed - margin + tick) / step_volatility).clip(0, jnp.where(level == 0, 1, jnp.inf)[None])
     traded = jnp.where(passed > spread * liquidity.adverse, sizes, jnp.minimum(pressure * arriving, sizes))
 
     def side(price: Array, size: Array) -> Levels:
         return Levels(price.T, jnp.ceil(size).clip(0, MOST_LOTS // levels - 128).astype(jnp.int32).T)
 
     bid, ask = mid[None] / (1 + distance), mid[None] * (1 + distance)
-    return Book(
-        mid, tick * mid, side(bid, sizes[0]), side(ask, sizes[1]), side(bid, traded[0]), side(ask, traded[1])
-    )
+    return Book(mid, tick * mid, side(bid, sizes[0]), side(ask, sizes[1]), side(bid, traded[0]), side(ask, traded[1]))

@@ -21,11 +21,9 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def progress_bar(label: str, total: float, done: float = 0) -> Iterator[Callable[[float], None]]:
+def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[float], None]]:
     """A bar on standard error, and the function that advances it."""
-    with Progress(
-        *Progress.get_default_columns()[:3], TimeElapsedColumn(), console=_console(stderr=True)
-    ) as bar:
+    with Progress(*Progress.get_default_columns()[:3], TimeElapsedColumn(), console=_console(stderr=True)) as bar:
         task = bar.add_task(label, total=total, completed=done)
         yield lambda amount: bar.advance(task, amount)
 

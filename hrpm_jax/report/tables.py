@@ -24,9 +24,7 @@ def in_order(values: np.ndarray) -> list:
 
 
 def _difference(estimate: Estimate) -> str:
-    return f"{estimate.mean:+.2f}" + (
-        "" if np.isnan(estimate.high) else f" ±{estimate.high - estimate.mean:.2f}"
-    )
+    return f"{estimate.mean:+.2f}" + ("" if np.isnan(estimate.high) else f" ±{estimate.high - estimate.mean:.2f}")
 
 
 def execution_table(execution: pa.Table, days: str = "test") -> Table:
@@ -49,16 +47,13 @@ def execution_table(execution: pa.Table, days: str = "test") -> Table:
                     "" if executor == "bdq" else _difference(mean_by_days(own - learned, dates)),
                 ]
             rows.append(
-                cells
-                + [f"{by_order(executor, column).mean():.0%}" for column in ("passive_share", "fill_rate")]
+                cells + [f"{by_order(executor, column).mean():.0%}" for column in ("passive_share", "fill_rate")]
             )
     title = (
         f"Execution cost in basis points over {len(set(data['date']))} {days} days, lower being better; "
         f"{real_share(data['book'] == 'real')}. Differences from bdq are paired, with 95% intervals."
     )
-    return Table(
-        title, ["executor", "size", "shortfall", "over bdq", "markout", "over bdq", "passive", "filled"], rows
-    )
+    return Table(title, ["executor", "size", "shortfall", "over bdq", "markout", "over bdq", "passive", "filled"], rows)
 
 
 def real_share(real: np.ndarray, weights: np.ndarray | None = None) -> str:
@@ -76,12 +71,8 @@ def metrics_table(metrics: pa.Table, trades: pa.Table) -> Table:
         cells = [strategy, str(own.sum())]
         for column, form in (("arr", ".2%"), ("asr", ".2f"), ("mdd", ".2%"), ("ddr", ".2f")):
             values = data[column][own]
-            cells.append(
-                f"{values.mean():{form}}" + (f" ±{values.std(ddof=1):{form}}" if len(values) > 1 else "")
-            )
+            cells.append(f"{values.mean():{form}}" + (f" ±{values.std(ddof=1):{form}}" if len(values) > 1 else ""))
         rows.append(cells)
-    share = real_share(
-        traded["book"] == "real", np.abs(traded["quantity"] * np.nan_to_num(traded["price"])) + 1e-12
-    )
+    share = real_share(traded["book"] == "real", np.abs(traded["quantity"] * np.nan_to_num(traded["price"])) + 1e-12)
     title = f"Backtest on test days, net of all costs; {share}. ± is the standard deviation over seeds."
     return Table(title, ["strategy", "seeds", "ARR", "ASR", "MDD", "DDR"], rows)

@@ -17,9 +17,7 @@ def sample_logs(key: PRNGKeyArray, alpha: Float[Array, " asset"], mask: Bool[Arr
     return jax.nn.log_softmax(jnp.where(mask, _log_gamma(key, alpha), -jnp.inf))
 
 
-def log_density(
-    logs: Float[Array, " asset"], alpha: Float[Array, " asset"], mask: Bool[Array, " asset"]
-) -> Array:
+def log_density(logs: Float[Array, " asset"], alpha: Float[Array, " asset"], mask: Bool[Array, " asset"]) -> Array:
     terms = (alpha - 1) * jnp.where(mask, logs, 0) - gammaln(alpha)
     return gammaln(alpha.sum(where=mask)) + terms.sum(where=mask)
 

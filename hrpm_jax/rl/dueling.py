@@ -13,9 +13,7 @@ def q_values(value: Array, advantages: Float[Array, " action"], centre: Literal[
     return value + advantages - (advantages.mean() if centre == "mean" else advantages.max())
 
 
-def double_q_target(
-    reward: Array, discount: Array, online_next: Array, target_next: Array
-) -> Float[Array, ""]:
+def double_q_target(reward: Array, discount: Array, online_next: Array, target_next: Array) -> Float[Array, ""]:
     """Eq. 5: the online network picks the next action, and the target network values it."""
     return jax.lax.stop_gradient(reward + discount * target_next[jnp.argmax(online_next)])
 

@@ -51,12 +51,19 @@ class QLearning:
     def of(settings: ReplaySettings, added: int) -> "QLearning":
         """For a learner that adds `added` transitions in an update."""
         if settings.capacity < added:
-            raise SettingsError(
-                f"a replay capacity of {settings.capacity} cannot hold one step's {added} transitions"
-            )
-        traced = ("updates", "epsilon", "priority", "importance", "target_period", "target_rate")
-        arrays = (jnp.asarray(getattr(settings, name)) for name in traced)
-        return QLearning(*arrays, settings.batch, settings.capacity, settings.huber, settings.centre)  # type: ignore[call-arg]
+            raise SettingsError(f"a replay capacity of {settings.capacity} cannot hold one step's {added} transitions")
+        return QLearning(
+            jnp.int32(settings.updates),
+            jnp.float32(settings.epsilon),
+            jnp.float32(settings.priority),
+            jnp.float32(settings.importance),
+            jnp.int32(settings.target_period),
+            jnp.float32(settings.target_rate),
+            settings.batch,
+            settings.capacity,
+            settings.huber,
+            settings.centre,
+        )
 
     def begin(self, params: Any, transition: Transition) -> Experience:
         """No experience yet, of transitions shaped like this one."""
@@ -73,9 +80,7 @@ class QLearning:
             ]
         )
 
-    def errors(
-        self, branches: Branches, params: Any, target: Any, step: Transition
-    ) -> Float[Array, " branch"]:
+    def errors(self, branches: Branches, params: Any, target: Any, step: Transition) -> Float[Array, " branch"]:
         """y_d - Q_d of Eqs. 5 and 6."""
 
         def q_values(params: Any, state: Any) -> list[Array]:

@@ -50,9 +50,7 @@ def sample(buffer: Buffer, key: PRNGKeyArray, count: int, importance: Array) -> 
     """Places drawn in proportion to priority, their items, and importance weights of at most 1."""
     places = jnp.zeros(count, jnp.int32)
     running = jnp.triu(jnp.ones((_FANOUT, _FANOUT)))
-    for level, dice in zip(
-        buffer.tree[::-1], jax.random.uniform(key, (len(buffer.tree), count, 1)), strict=True
-    ):
+    for level, dice in zip(buffer.tree[::-1], jax.random.uniform(key, (len(buffer.tree), count, 1)), strict=True):
         children = level.reshape(-1, _FANOUT)[places]
         totals = jnp.matmul(children, running, precision="highest")
         reached = (children > 0) & (totals >= dice * totals[:, -1:] * (1 - 1e-6))

@@ -34,13 +34,9 @@ def restore(path: Path, like: Tree) -> Tree:
         raise RunError(f"{path}: the checkpoint is missing or damaged ({error})") from None
     for (name, leaf), array in zip(expected.items(), arrays, strict=True):
         if (array.shape, array.dtype) != (leaf.shape, leaf.dtype):
-            raise RunError(
-                f"{path}: was made for other settings: {name} has shape {array.shape}, not {leaf.shape}"
-            )
+            raise RunError(f"{path}: was made for other settings: {name} has shape {array.shape}, not {leaf.shape}")
     return jax.tree.unflatten(jax.tree.structure(like), arrays)
 
 
 def fingerprint(tree: Any) -> str:
-    return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree))).hexdigest()[
-        :16
-    ]
+    return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree))).hexdigest()[:16]

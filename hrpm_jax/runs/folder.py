@@ -19,6 +19,8 @@ FILES = (
     "executor.npz",
     "executor_curve.parquet",
     "execution.parquet",
+    "policy.parquet",
+    "episodes.parquet",
     "allocator.npz",
     "allocator_curve.parquet",
     "weights.parquet",

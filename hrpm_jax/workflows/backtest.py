@@ -15,6 +15,7 @@ from hrpm_jax.config import Settings
 from hrpm_jax.errors import RunError
 from hrpm_jax.market.wide import Wide
 from hrpm_jax.report.console import progress_bar, say, show_table
+from hrpm_jax.report.page import write_report
 from hrpm_jax.report.tables import metrics_table
 from hrpm_jax.runs.folder import check_stage, locked, read_stages
 from hrpm_jax.runs.writing import replacing, write_parquet
@@ -73,6 +74,7 @@ def backtest_in(study: Study, index: np.ndarray | None) -> pa.Table:
     write_parquet(equity, settings.out / "equity.parquet")
     with replacing(settings.out / "metrics.csv") as stream:
         pyarrow.csv.write_csv(metrics, stream)
+    write_report(settings.out)
     show_table(*metrics_table(metrics, trades))
     return metrics
 

@@ -56,11 +56,7 @@ def executor_checks(settings: Settings) -> np.ndarray:
 
 def executor_identity(study: Study) -> dict[str, Any]:
     identity = study.identity("market", "execution", "replay")
-    return {
-        name: value
-        for name, value in identity.items()
-        if name not in ("market.commission", "market.size_charge")
-    }
+    return {name: value for name, value in identity.items() if name not in ("market.commission", "market.size_charge")}
 
 
 def train_executor(study: Study, samples: Samples) -> Training:
@@ -73,6 +69,7 @@ def train_executor(study: Study, samples: Samples) -> Training:
         "executor",
         executor_identity(study),
         settings=study.saved_settings(),
+        provenance=study.provenance,
         symbols=dataset.symbols,
         real_books={
             symbol: dataset.dates[fitted][own].astype(str).tolist()
@@ -95,17 +92,11 @@ def load_executor(folder: Path, study: Study) -> SavedExecutor:
         raise RunError(f"{folder}: holds no executor; make one with `hrpm pretrain --out {folder}`")
     settings = config.override(Settings(), stage["settings"], str(folder))
     if settings.data.step_seconds != study.settings.data.step_seconds:
-        raise RunError(
-            f"{folder}: its executor was trained with data.step_seconds = {settings.data.step_seconds}"
-        )
+        raise RunError(f"{folder}: its executor was trained with data.step_seconds = {settings.data.step_seconds}")
     if settings.execution.per_stock and tuple(stage["symbols"]) != study.dataset.symbols:
-        raise RunError(
-            f"{folder}: its executor has a network for each of other stocks: {', '.join(stage['symbols'])}"
-        )
+        raise RunError(f"{folder}: its executor has a network for each of other stocks: {', '.join(stage['symbols'])}")
     policy = Policy.of(settings.execution)
     models = 2 * len(stage["symbols"]) if settings.execution.per_stock else 1
     shapes = jax.eval_shape(lambda: policy.init(jax.random.PRNGKey(0), models))
     params, curve = load_best(folder / "executor.npz", shapes, settings.seeds, executor_checks(settings))
-    return SavedExecutor(
-        Bdq(policy, jax.tree.map(lambda field: field[curve.chosen_score.argmax()], params)), stage
-    )
+    return SavedExecutor(Bdq(policy, jax.tree.map(lambda field: field[curve.chosen_score.argmax()], params)), stage)

@@ -26,9 +26,7 @@ def import_bars(paths: Sequence[Path], out: Path, settings: DataSettings = Setti
         raise SettingsError(f"out = {out}: the name of a bars file must end in .parquet")
     bars = read_bars([*paths, *_already_stored([out], "bars")], settings)
     write_parquet(bars, out)
-    spans = bars.group_by("symbol", use_threads=False).aggregate(
-        [("date", "min"), ("date", "max"), ("date", "count")]
-    )
+    spans = bars.group_by("symbol", use_threads=False).aggregate([("date", "min"), ("date", "max"), ("date", "count")])
     show_table(f"Bars in {out}", _HEADER, ([str(cell) for cell in row.values()] for row in spans.to_pylist()))
     return bars
 

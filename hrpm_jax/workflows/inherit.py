@@ -20,8 +20,6 @@ def inherited(command: str, given: Settings) -> Settings:
     if given.executor and not saved:
         other = read_stages(given.executor).get("executor", {}).get("settings")
         saved = (
-            {"execution": other["execution"], "data": {"step_seconds": other["data"]["step_seconds"]}}
-            if other
-            else {}
+            {"execution": other["execution"], "data": {"step_seconds": other["data"]["step_seconds"]}} if other else {}
         )
     return config.override(Settings(), saved, str(given.out))

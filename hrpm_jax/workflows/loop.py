@@ -69,9 +69,7 @@ def check_updates(updates: int, checks: int) -> np.ndarray:
     return np.unique(np.linspace(0, updates, checks + 1).round().astype(int))
 
 
-def train_learner(
-    learner: Learner, seeds: Sequence[int], marks: np.ndarray, evidence: float, path: Path
-) -> Training:
+def train_learner(learner: Learner, seeds: Sequence[int], marks: np.ndarray, evidence: float, path: Path) -> Training:
     """Train all seeds at once, checking at `marks`, and going on from the checkpoint at `path` if there is one."""
     state, curve = _init(learner, np.array(seeds, np.int32)), Curve.blank(len(marks), len(seeds))
     best, untrained = jax.device_get((state.params, _score(learner, state.params)))

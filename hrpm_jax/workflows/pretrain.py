@@ -12,10 +12,12 @@ from hrpm_jax.execution.bdq import Bdq, Policy
 from hrpm_jax.execution.evaluate import Costs, evaluate
 from hrpm_jax.execution.tuning import evaluate_tuned, tuned_rules
 from hrpm_jax.report.console import progress_bar, say, show_table
+from hrpm_jax.report.page import write_report
 from hrpm_jax.report.tables import execution_table
 from hrpm_jax.runs.folder import locked
 from hrpm_jax.runs.writing import write_parquet
-from hrpm_jax.workflows.executor import train_executor
+from hrpm_jax.workflows.behaviour import episodes_table, policy_table
+from hrpm_jax.workflows.executor import load_executor, train_executor
 from hrpm_jax.workflows.samples import Sample, Samples, draw_samples
 from hrpm_jax.workflows.study import Study
 
@@ -38,7 +40,12 @@ def pretrain_in(study: Study, samples: Samples) -> pa.Table:
         f"Trained in {training.curve.seconds[-1]:.1f} s. Validation markout of each seed's chosen checkpoint: {scores} bp."
     )
     execution = compare_executors(study, training.best, samples)
-    write_parquet(execution, study.settings.out / "execution.parquet")
+    out = study.settings.out
+    executor = load_executor(out, study).executor
+    write_parquet(policy_table(study, executor, samples.test), out / "policy.parquet")
+    write_parquet(episodes_table(study, executor, samples.test), out / "episodes.parquet")
+    write_parquet(execution, out / "execution.parquet")
+    write_report(out)
     show_table(*execution_table(execution))
     return execution
 
@@ -47,9 +54,7 @@ def rules_for(study: Study, samples: Samples) -> dict[str, Any]:
     """The rules, tuned on training and validation days."""
     tapes = jax.tree.map(lambda *parts: np.concatenate(parts), samples.train.tapes, samples.validation.tapes)
     kept = np.unique(np.linspace(0, len(tapes.stock) - 1, _MOST_TUNING_TAPES).astype(int))
-    return tuned_rules(
-        jax.device_put(jax.tree.map(lambda field: field[kept], tapes)), study.sizes, study.terms
-    )
+    return tuned_rules(jax.device_put(jax.tree.map(lambda field: field[kept], tapes)), study.sizes, study.terms)
 
 
 def compare_executors(study: Study, params: Any, samples: Samples) -> pa.Table:
@@ -58,9 +63,7 @@ def compare_executors(study: Study, params: Any, samples: Samples) -> pa.Table:
     with progress_bar("Comparing executors", 3) as tick:
         for place, seed in enumerate(study.seeds):
             executor = Bdq(policy, jax.tree.map(lambda field, place=place: field[place], params))
-            tables.append(
-                _rows(study, sample, "bdq", seed, evaluate(executor, sample.tapes, study.sizes, study.terms))
-            )
+            tables.append(_rows(study, sample, "bdq", seed, evaluate(executor, sample.tapes, study.sizes, study.terms)))
         tick(1)
         rules = rules_for(study, samples)
         tick(1)

@@ -67,15 +67,12 @@ def equity_table(study: Study, record: Record, runs: Runs, index: np.ndarray | N
         )
     run, day = np.indices(values.shape).reshape(2, -1)
     return pa.table(
-        _keys(runs, run, study.dataset.dates[study.split.test][day])
-        | {"value": values.ravel(), "cash": cash.ravel()}
+        _keys(runs, run, study.dataset.dates[study.split.test][day]) | {"value": values.ravel(), "cash": cash.ravel()}
     )
 
 
 def metrics_of(equity: pa.Table) -> pa.Table:
-    curves = (
-        equity.group_by(["strategy", "seed"], use_threads=False).aggregate([("value", "list")]).to_pylist()
-    )
+    curves = equity.group_by(["strategy", "seed"], use_threads=False).aggregate([("value", "list")]).to_pylist()
     return pa.Table.from_pylist(
         [
             {

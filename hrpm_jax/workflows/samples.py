@@ -51,9 +51,7 @@ def draw_samples(study: Study, parts: Sequence[Sequence[int]] | None = None) -> 
     tapes = jax.device_get(tapes_of(study.history, jax.random.PRNGKey(0), *np.concatenate(chosen, axis=1)))
 
     def sample(days: np.ndarray, stocks: np.ndarray, end: int) -> Sample:
-        return Sample(
-            days, stocks, jax.device_put(jax.tree.map(lambda field: field[end - len(days) : end], tapes))
-        )
+        return Sample(days, stocks, jax.device_put(jax.tree.map(lambda field: field[end - len(days) : end], tapes)))
 
     ends = np.cumsum([len(days) for days, _ in chosen])
     return Samples(*(sample(days, stocks, end) for (days, stocks), end in zip(chosen, ends, strict=True)))

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from hrpm_jax import config
 from hrpm_jax.config import Settings
@@ -51,14 +53,12 @@ class Study:
     def simulating(self, hidden: np.ndarray | bool = False) -> History:
         """The history with a calibrated simulator, which also stands in for a mask of the real books."""
         history = calibrated(self.history, self.split.train, self.terms.mark_steps)
-        return history.replace(recorded_index=np.where(hidden, -1, history.recorded_index), simulates=True)
+        return replace(history, recorded_index=jnp.where(hidden, -1, history.recorded_index), simulates=True)
 
     @property
     def provenance(self) -> str:
         dataset, given = self.dataset, self.settings.bars or self.settings.books
-        source = (
-            "Data" if given else "No data given, so this is the built-in market, whose prices are generated"
-        )
+        source = "Data" if given else "No data given, so this is the built-in market, whose prices are generated"
         real = (dataset.book_index >= 0)[dataset.tradable].mean()
         spans = ", ".join(f"{name} {self.dates(part)}" for name, part in zip(_PARTS, self.split, strict=True))
         return (
@@ -74,8 +74,8 @@ class Study:
         return range(self.settings.seed, self.settings.seed + self.settings.seeds)
 
     @property
-    def sizes(self) -> np.ndarray:
-        return np.array(self.settings.execution.sizes, np.float32)
+    def sizes(self) -> Array:
+        return jnp.array(self.settings.execution.sizes, jnp.float32)
 
     def identity(self, *sections: str) -> dict[str, Any]:
         """All that decides a stage's result: the data, its split, the seeds and the named settings."""

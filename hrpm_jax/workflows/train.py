@@ -38,9 +38,7 @@ def check_allocation(study: Study) -> None:
     require_days(study.split, dataset.dates, (portfolio.window_days + period, period, 2), "the allocator")
     lot_prices = np.where(dataset.tradable, dataset.prices[..., 3], np.nan) * study.settings.market.lot
     if portfolio.capital > MOST_HELD * np.nanmin(lot_prices[study.split.test.start : study.split.test.stop]):
-        raise SettingsError(
-            f"portfolio.capital would buy more than {MOST_HELD:,} lots of a stock; raise market.lot"
-        )
+        raise SettingsError(f"portfolio.capital would buy more than {MOST_HELD:,} lots of a stock; raise market.lot")
     if portfolio.capital < np.nanmin(lot_prices):
         raise SettingsError(
             f"portfolio.capital does not buy one lot of any stock; the cheapest is {np.nanmin(lot_prices):.6g}"
@@ -50,9 +48,7 @@ def check_allocation(study: Study) -> None:
 
 def allocator_identity(study: Study) -> dict[str, Any]:
     execution = study.settings.execution
-    window = {
-        f"execution.{name}": getattr(execution, name) for name in ("window_start_minutes", "window_minutes")
-    }
+    window = {f"execution.{name}": getattr(execution, name) for name in ("window_start_minutes", "window_minutes")}
     return study.identity("market", "portfolio") | window
 
 
@@ -61,13 +57,11 @@ def train_in(study: Study) -> Training:
     samples = draw_samples(study)
     saved = _executor_for(study, samples)
     identity = allocator_identity(study) | {"executor": saved.fingerprint}
-    claim_stage(settings.out, "allocator", identity, settings=study.saved_settings())
+    claim_stage(settings.out, "allocator", identity, settings=study.saved_settings(), provenance=study.provenance)
     broker = CurveBroker.measure(saved.executor, samples.train.tapes, study.terms)
     learner = Reinforce.of(settings.portfolio, study.history, broker, study.split)
     marks = check_updates(settings.portfolio.updates, settings.checks)
-    training = train_learner(
-        learner, study.seeds, marks, settings.portfolio.evidence, settings.out / "allocator.npz"
-    )
+    training = train_learner(learner, study.seeds, marks, settings.portfolio.evidence, settings.out / "allocator.npz")
     curve = training.curve
     rows = [
         [str(seed), str(marks[check]), f"{score:.3f}", f"{untrained:.3f}"]

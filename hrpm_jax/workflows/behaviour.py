@@ -1,0 +1,96 @@
+"""What a trained executor does, as tables for the report: its policy, and a few whole episodes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pyarrow as pa
+
+from hrpm_jax.execution.bdq import Bdq
+from hrpm_jax.execution.evaluate import SIDES, order_of_size, over_tapes
+from hrpm_jax.execution.orders import Terms, rollout
+from hrpm_jax.market.matching import Fill
+from hrpm_jax.market.tape import Book, Tape, facing
+from hrpm_jax.workflows.samples import Sample
+from hrpm_jax.workflows.study import Study
+
+_POLICY_TAPES, _TIMES, _LAGS = 32, 12, np.linspace(-0.9, 0.9, 9, dtype=np.float32)
+_EPISODE_TAPES = 2
+
+
+def _spread_out(sample: Sample, count: int) -> tuple[np.ndarray, Tape]:
+    """Tapes from all through the sample, picked without regard to their results."""
+    rows = np.unique(np.linspace(0, len(sample.days) - 1, count).astype(int))
+    return rows, jax.tree.map(lambda field: np.asarray(field)[rows], sample.tapes)
+
+
+@jax.jit
+def _policy(executor: Bdq, tapes: Tape, size: jax.Array, terms: Terms) -> jax.Array:
+    """Totals over tapes, as [time, lag, (states, multiples of the pace resting, and crossing)]."""
+
+    def on(tape: Tape, side: jax.Array) -> jax.Array:
+        tape, actions = tape._replace(books=facing(tape.books, side)), executor.policy.actions
+        order, steps = order_of_size(tape, size, terms), jnp.arange(tape.steps + 1)
+
+        def state(seen: jax.Array, book: Book, step: jax.Array, lag: jax.Array) -> jax.Array:
+            remaining = order.quantity * actions.schedule(order, step) + lag * actions.slack(order)
+            child = executor.act(seen, book, order, step, remaining)
+            multiple, crosses = (
+                child.quantity / actions.plan(order, step, remaining).pace,
+                child.limit_price >= book.asks.price[0],
+            )
+            possible = (step >= order.start) & (step < order.deadline) & (remaining > 0) & (remaining <= order.quantity)
+            return jnp.where(possible, jnp.stack([1, multiple * ~crosses, multiple * crosses]), 0)
+
+        states = jax.vmap(jax.vmap(state, (None, None, None, 0)), (0, 0, 0, None))(
+            executor.observe(tape, side, order), tape.books, steps, jnp.asarray(_LAGS)
+        )
+        return jax.ops.segment_sum(
+            states, (steps - order.start) * _TIMES // jnp.maximum(order.deadline - order.start, 1), _TIMES
+        )
+
+    return over_tapes(on, tapes).sum(axis=(0, 1))
+
+
+def policy_table(study: Study, executor: Bdq, sample: Sample) -> pa.Table:
+    """The mean size that rests and that crosses, over the private-state grid, for the middle order size."""
+    size = study.settings.execution.sizes[len(study.sizes) // 2]
+    totals = np.asarray(
+        _policy(executor, _spread_out(sample, _POLICY_TAPES)[1], size, study.terms), np.float64
+    ).reshape(-1, 3)
+    means = np.divide(totals[:, 1:], totals[:, :1], np.full((len(totals), 2), np.nan), where=totals[:, :1] > 0)
+    time, lag = np.indices((_TIMES, len(_LAGS))).reshape(2, -1)
+    keys = {"size_adv": np.full(len(time), size), "time_used": (time + 0.5) / _TIMES, "lag": _LAGS[lag]}
+    return pa.table(keys | {"resting": means[:, 0], "crossing": means[:, 1]})
+
+
+@jax.jit
+def _episodes(executor: Bdq, tapes: Tape, size: jax.Array, terms: Terms) -> Fill:
+    return over_tapes(
+        lambda tape, side: rollout(executor, tape, side, order_of_size(tape, size, terms), terms)[1], tapes
+    )
+
+
+def episodes_table(study: Study, executor: Bdq, sample: Sample) -> pa.Table:
+    """Every step of a buy and a sale on two test days, with prices for a share."""
+    (rows, tapes), settings = _spread_out(sample, _EPISODE_TAPES), study.settings
+    size, opening = settings.execution.sizes[len(study.sizes) // 2], int(study.terms.opening)
+    fills = jax.device_get(_episodes(executor, tapes, size, study.terms))
+    tape, side, step = np.indices(fills.taken.shape).reshape(3, -1)
+    mid, unit = tapes.books.mid[tape, opening + step], tapes.unit.to_host()[tape] / settings.market.lot
+    lots = fills.quantity.ravel()
+    return pa.table(
+        {
+            "symbol": np.array(study.dataset.symbols)[sample.stocks[rows][tape]],
+            "date": study.dataset.dates[sample.days[rows][tape]],
+            "side": np.array(["buy", "sell"])[side],
+            "size_adv": np.full(len(tape), size),
+            "book": np.where(tapes.real[tape], "real", "simulated"),
+            "minutes": (opening + step) * settings.data.step_seconds / 60,
+            "mid": mid * unit,
+            "price": np.where(
+                lots > 0, (mid + np.array(SIDES)[side] * fills.premium.ravel() / lots.clip(1)) * unit, np.nan
+            ),
+            "taken": fills.taken.ravel().astype(np.int64) * settings.market.lot,
+            "rested": fills.rested.ravel().astype(np.int64) * settings.market.lot,
+        }
+    )

@@ -1,0 +1,71 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from hrpm_jax.allocation.brokers import CURVE_SIZES, CurveBroker
+from hrpm_jax.allocation.network import Hrpm
+from hrpm_jax.allocation.portfolio import all_cash, past_at, rebalance
+from hrpm_jax.allocation.reinforce import Reinforce, advantages, returns_to_go, reward
+from hrpm_jax.data.split import Split
+from hrpm_jax.market import ledger
+from hrpm_jax.market.wide import Wide
+from hrpm_jax.workflows.loop import check_updates, train_learner
+from tests.builders import NO_IMPACT, flat_bars, history_of, settings_with
+
+FREE = CurveBroker(jnp.zeros((2, len(CURVE_SIZES))), jnp.float32(0.5))
+DAYS, STOCKS = 240, 4
+
+
+def weights_learned(tmp_path, returns, volume=1e9, eta=0.0):
+    """The targets on test days of an allocator trained by the default settings, but for fewer updates."""
+    history, _ = history_of(flat_bars(100 * np.cumprod(1 + returns, axis=0), volume), market=NO_IMPACT)
+    settings = settings_with(portfolio={"eta": eta, "updates": 300}).portfolio
+    learner = Reinforce.of(settings, history, FREE, Split(range(144), range(144, 200), range(200, DAYS)))
+    best = train_learner(learner, [0], check_updates(300, 3), settings.evidence, tmp_path / "allocator.npz").best
+    allocator = Hrpm(jax.tree.map(lambda field: field[0], best), learner.network)
+
+    def decide(held, day):
+        return (allocator.decide(None, past_at(history.bars, day, 10), held)[1],) * 2
+
+    return np.asarray(jax.lax.scan(decide, jnp.full(STOCKS + 1, 0.2), np.arange(190, DAYS))[1])[10:]
+
+
+def one_winner():
+    return np.broadcast_to(0.01 * (np.arange(STOCKS) == 2), (DAYS, STOCKS))
+
+
+def test_a_steady_winner_is_bought(tmp_path):
+    assert weights_learned(tmp_path, one_winner())[:, 3].min() > 0.9
+
+
+def test_cash_is_held_when_everything_falls(tmp_path):
+    assert weights_learned(tmp_path, np.full((DAYS, STOCKS), -0.01))[:, 0].min() > 0.9
+
+
+def test_the_weights_follow_a_cue(tmp_path):
+    # The winner changes every 24 days. Its volume says so four days ahead, before any price has moved.
+    def leads(ahead):
+        return ((np.arange(DAYS) + ahead) // 24 % 2)[:, None] == np.arange(STOCKS)
+
+    weights = weights_learned(tmp_path, 0.01 * leads(0), volume=np.where(leads(4), 3e9, 1e9))
+    assert weights[:, 1:][leads(4)[200:]].mean() > 0.8
+
+
+def test_the_entropy_bonus_gives_the_weights_that_eq_4_implies(tmp_path):
+    # With a gain of r percent a period, r w + eta H(w) is greatest at the softmax of r / eta.
+    gain = 100 * (1.01**6 - 1)
+    expected = np.exp(gain / 4) / (np.exp(gain / 4) + STOCKS)
+    assert weights_learned(tmp_path, one_winner(), eta=4.0)[:, 3].mean() == pytest.approx(expected, abs=0.07)
+
+
+def test_a_one_hot_target_reaches_the_ledger_whole():
+    history, _ = history_of(flat_bars(np.full((12, 23), 10.0)), market=NO_IMPACT)
+    after, *_ = rebalance(history, FREE, all_cash(Wide.from_host(1e7), 23), 10, jax.nn.one_hot(5, 24))
+    assert ledger.weights(after, history.bars.close.high[11])[5] == pytest.approx(1, abs=1e-4)
+
+
+def test_the_equations():
+    assert reward(Wide.of(200.0), Wide.of(203.0), jnp.array([0.5, 0.5, 0]), 0.1) == pytest.approx(1.5 + 0.1 * np.log(2))
+    assert returns_to_go(jnp.array([1.0, 2, 4]), 0.5).tolist() == [3, 4, 4]
+    assert advantages(jnp.array([[1.0], [2], [6]])).ravel().tolist() == [-3, -1.5, 4.5]

@@ -1,0 +1,101 @@
+"""Small books, tapes and markets whose answers can be worked out by hand."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pyarrow as pa
+
+from hrpm_jax.config import Settings, override
+from hrpm_jax.data.dataset import assemble
+from hrpm_jax.data.tapes import BookDay
+from hrpm_jax.execution.orders import Terms
+from hrpm_jax.market.history import build_history
+from hrpm_jax.market.tape import Book, Levels, Tape
+from hrpm_jax.market.wide import Wide
+
+LEVELS = 5
+NO_IMPACT = {"pace_charge": 0, "size_charge": 0}
+
+
+def settings_with(**changes):
+    return override(Settings(), changes)
+
+
+def levels(pairs, filler=0.0):
+    pairs = list(pairs)
+    pairs += [(pairs[-1][0] if pairs else filler, 0)] * (LEVELS - len(pairs))
+    return Levels(np.array([p for p, _ in pairs], np.float32), np.array([s for _, s in pairs], np.int32))
+
+
+def book(bids, asks, trades=(), tick=1.0):
+    """One step, from lists of (price, size)."""
+    mid = np.mean([side[0][0] for side in (bids, asks) if side])
+    return Book(
+        np.float32(mid),
+        np.float32(tick),
+        levels(bids, mid),
+        levels(asks, mid),
+        levels(trades),
+        levels(trades),
+    )
+
+
+def tape(books, step_volume=100.0, step_volatility=1.0):
+    stacked = jax.tree.map(lambda *fields: jnp.asarray(np.stack(fields)), *books)
+    scalars = jnp.float32(step_volume), jnp.float32(step_volatility), jnp.linspace(0, 1, len(books))
+    return Tape(
+        stacked,
+        jnp.int32(0),
+        jnp.int32(len(books) - 1),
+        Wide.from_host(1.0),
+        *scalars,
+        jnp.int32(0),
+        jnp.bool_(True),
+    )
+
+
+def terms(span, opening=0, mark_steps=10, pace_rate=0.0):
+    return Terms(jnp.int32(opening), jnp.int32(mark_steps), jnp.float32(pace_rate), span)
+
+
+def dates(count):
+    return np.busday_offset("2020-01-06", np.arange(count))
+
+
+def flat_bars(closes, volume=1e9):
+    """Bars of [day, stock] closes, each day trading at one price. NaN is a day with no bar."""
+    closes = np.asarray(closes, float)
+    day, stock = np.nonzero(np.isfinite(closes))
+    prices = dict.fromkeys(("open", "high", "low", "close"), closes[day, stock])
+    keys = {"symbol": [f"S{number:02}" for number in stock], "date": dates(len(closes))[day]}
+    return pa.table(keys | prices | {"volume": np.broadcast_to(volume, closes.shape)[day, stock].astype(float)})
+
+
+def book_day(symbol, date, mids, half_spread=0.0, depth=1e8, bids=True, asks=True):
+    """A recorded day with one level a side. `bids` and `asks` say at which snapshots each is there."""
+    mids = np.asarray(mids, float)
+    shown = [np.broadcast_to(side, mids.shape) for side in (bids, asks)]
+    sides = [
+        (mids - half_spread) * shown[0],
+        depth * shown[0],
+        (mids + half_spread) * shown[1],
+        depth * shown[1],
+    ]
+    trades = np.array([[0, mids[0], 1e8]])
+    return BookDay(symbol, date, len(mids) - 1, 0, np.stack(sides, axis=1)[..., None], trades)
+
+
+def history_of(bars=None, books=(), **changes):
+    settings = settings_with(**changes)
+    history = build_history(assemble(bars, books), settings)
+    return history, Terms.of(settings, history)
+
+
+def books_at(prices, steps=4):
+    """Deep books with no spread, at each of [day, stock] prices."""
+    prices = np.asarray(prices, float)
+    return [
+        book_day(f"S{stock:02}", date, [prices[day, stock]] * (steps + 1))
+        for stock in range(prices.shape[1])
+        for day, date in enumerate(dates(len(prices)))
+    ]

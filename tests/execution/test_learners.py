@@ -1,0 +1,64 @@
+import jax
+import numpy as np
+import pytest
+
+from benchmarks import optimum
+from hrpm_jax.config import override
+from hrpm_jax.execution.bdq import Bdq
+from hrpm_jax.execution.grid import GridLearner
+from hrpm_jax.execution.practice import Practice
+from hrpm_jax.execution.replay import ReplayLearner
+from hrpm_jax.rl.learner import advance
+
+
+def learner_of(kind, tapes, stocks=1, **execution):
+    settings = override(
+        optimum.SETTINGS,
+        {"execution": {"windows": 16, "updates": 150, **execution}, "replay": {"capacity": 1024}},
+    )
+    practice = Practice.of(settings, tapes, tapes, optimum.TERMS, stocks)
+    return (
+        GridLearner.of(settings.execution, practice) if kind == "grid" else ReplayLearner.of(settings.replay, practice)
+    )
+
+
+@pytest.mark.parametrize("kind", ["grid", "replay"])
+def test_training_in_two_parts_is_the_same_as_in_one_and_seeds_differ(kind):
+    learner, run = learner_of(kind, optimum.market(50, 2, 0)), jax.jit(advance)
+    first, second = (jax.jit(type(learner).init)(learner, jax.random.PRNGKey(seed)) for seed in (0, 1))
+    whole = run(learner, first, 100)[0]
+    jax.tree.map(np.testing.assert_array_equal, whole, run(learner, run(learner, first, 50)[0], 50)[0])
+    assert not np.array_equal(
+        *(state.params["params"]["streams"]["kernel"] for state in (whole, run(learner, second, 100)[0]))
+    )
+
+
+def test_networks_for_each_stock_learn_their_own_stocks_signal():
+    # The mid follows the lean of the queues in one stock, and goes against it in the other.
+    stocks = [optimum.market(300, drift, 0) for drift in (2, -2)]
+    stocks[1] = stocks[1]._replace(stock=stocks[1].stock + 1)
+    learner = learner_of("grid", jax.tree.map(lambda *parts: np.concatenate(parts), *stocks), 2, per_stock=True)
+    state, _ = jax.jit(advance)(learner, learner.init(jax.random.PRNGKey(0)), 150)
+    follows, opposes = (optimum.trial(Bdq(learner.practice.policy, state.params), tapes)[1] for tapes in stocks)
+    assert follows > 0.8 and opposes < 0.2
+
+
+def test_the_dynamic_programme_is_what_the_engine_charges():
+    exact, policy = optimum.solve(2)
+    assert optimum.judge(policy, 2)[0] == pytest.approx(exact, abs=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "share"), [("grid", 0.95), ("replay", 0.8)])
+def test_learners_come_near_the_optimum_by_using_the_signal(kind, share):
+    _, captured, on_the_lean = optimum.judge(optimum.learned(kind, 2), 2)
+    assert optimum.judge(optimum.passive(2), 2)[1] < 0.2
+    assert captured >= share
+    assert on_the_lean > 0.85
+
+
+@pytest.mark.slow
+def test_with_no_signal_none_is_found():
+    _, captured, on_the_lean = optimum.judge(optimum.learned("grid", 0), 0)
+    assert 0.95 <= captured < 1.01
+    assert on_the_lean == pytest.approx(0.5, abs=0.05)

@@ -1,0 +1,140 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from hrpm_jax.data.builtin import builtin_bars
+from hrpm_jax.execution.bdq import Bdq, Policy
+from hrpm_jax.execution.evaluate import costs_of, evaluate
+from hrpm_jax.execution.orders import Order, rollout
+from hrpm_jax.execution.rules import MarketOrder, Nevmyvaka, Passive, SubmitAndLeave, Twap, Vwap
+from hrpm_jax.market.tape import BUY, SELL
+from hrpm_jax.workflows.samples import tapes_of
+from tests.builders import book, history_of, settings_with, tape, terms
+
+work = jax.jit(rollout)
+QUIET = book([(99, 1000)], [(101, 1000)])
+
+
+def network(seed=None, **execution):
+    """The untrained executor, or with a seed one whose weights are random."""
+    policy = Policy.of(settings_with(execution=execution).execution)
+    params = policy.init(jax.random.PRNGKey(0), 1)
+    if seed is not None:
+        rng = np.random.default_rng(seed)
+        params = jax.tree.map(lambda weights: rng.normal(0, 0.3, weights.shape).astype(np.float32), params)
+    return Bdq(policy, params)
+
+
+EXECUTORS = {
+    "market": MarketOrder(),
+    "twap": Twap(),
+    "vwap": Vwap(0.5),
+    "passive": Passive(jnp.float32(0), 4.0, 0.1),
+    "submit_and_leave": SubmitAndLeave(-1.0),
+    "nevmyvaka": Nevmyvaka(jnp.array([[-2.0, -1.0], [0.0, 1.0]])),
+    "bdq": network(seed=1),
+}
+
+
+def random_tape(seed, steps=60):
+    rng = np.random.default_rng(seed)
+    books = []
+    for mid in 1000 + rng.integers(-1, 2, steps + 1).cumsum():
+        bids, asks = ([(mid + sign * level, rng.integers(1, 40)) for level in range(1, 6)] for sign in (-1, 1))
+        books.append(book(bids, asks, [(mid + gap, rng.integers(0, 30)) for gap in (-2, -1, 1, 2)]))
+    return tape(books, step_volume=50)
+
+
+@pytest.mark.parametrize("name", EXECUTORS)
+class TestEveryExecutor:
+    @pytest.mark.parametrize("side", [BUY, SELL])
+    @pytest.mark.parametrize("quantity", [0, 3, 500])
+    def test_fills_the_order_within_its_window_and_costs_add_up(self, name, side, quantity):
+        day = random_tape(quantity)
+        outcome, fills = jax.device_get(
+            work(EXECUTORS[name], day, side, Order(quantity, 5, 55), terms(60, pace_rate=1.0))
+        )
+        lots, mid = np.asarray(fills.quantity), side * np.asarray(day.books.mid, float)
+        assert (lots.sum(), lots[5:56].sum(), outcome.unfilled) == (quantity, quantity, 0)
+        assert lots.min() >= 0
+        paid = (lots * mid + fills.premium + np.asarray(fills.taken) ** 2 / 50).astype(float).sum()
+        assert outcome.shortfall == pytest.approx(paid - quantity * mid[5], abs=0.3)
+        assert outcome.markout == pytest.approx(paid - lots @ mid[np.minimum(np.arange(61) + 10, 60)], abs=0.3)
+
+    def test_sees_nothing_of_the_future(self, name):
+        day, other, cut = random_tape(1), random_tape(2), 30
+
+        def splice(ours, theirs, kept):
+            return jax.tree.map(lambda a, b: jnp.concatenate([a[:kept], b[kept:]]), ours, theirs)
+
+        # The snapshot at the cut is known, but not the trades that follow it.
+        books = splice(day.books, other.books, cut + 1)._replace(
+            sold=splice(day.books.sold, other.books.sold, cut),
+            bought=splice(day.books.bought, other.books.bought, cut),
+        )
+        executor, order = EXECUTORS[name], Order(500, 0, 60)
+
+        @jax.jit
+        def children(day):
+            act = jax.vmap(lambda seen, now, step: executor.act(seen, now, order, step, 500 - 8.0 * step))
+            return act(executor.observe(day, BUY, order), day.books, jnp.arange(61))
+
+        np.testing.assert_array_equal(
+            np.array(children(day))[:, : cut + 1], np.array(children(day._replace(books=books)))[:, : cut + 1]
+        )
+
+
+def test_twap_spreads_five_lots_over_five_hundred_steps():
+    _, fills = work(Twap(), tape([QUIET] * 501), BUY, Order(5, 0, 500), terms(500))
+    np.testing.assert_allclose(np.flatnonzero(fills.quantity), [50, 150, 250, 350, 450], atol=1)
+
+
+def test_an_order_that_never_fills_goes_to_market_at_the_deadline():
+    _, fills = work(SubmitAndLeave(0.0), tape([QUIET] * 5), SELL, Order(7, 0, 3), terms(4))
+    assert fills.taken.tolist() == [0, 0, 0, 7, 0]
+
+
+def test_on_a_limit_up_day_the_remainder_is_reported_and_counts_at_the_last_price():
+    day = tape([book([(price, 1000)], []) for price in (100, 105, 110)])
+    outcome, _ = work(Twap(), day, BUY, Order(10, 0, 2), terms(2))
+    assert (outcome.unfilled, outcome.shortfall, outcome.markout) == (10, 100, 0)
+
+
+def test_no_lot_of_a_huge_order_is_lost():
+    day = tape([book([(99, 2 * 10**9)], [(101, 2 * 10**9)])] * 8)
+    outcome, fills = work(Twap(), day, BUY, Order(999_999_937, 0, 7), terms(7))
+    assert (outcome.unfilled, fills.quantity.sum()) == (0, 999_999_937)
+
+
+def test_slippage_is_against_the_price_at_the_deadline():
+    day = tape([book([(mid - 1, 99)], [(mid + 1, 99)]) for mid in (100, 104, 110)])
+    costs = costs_of(MarketOrder(), day, SELL, 0.05, terms(2))
+    assert (costs.shortfall_bps, costs.slippage_bps) == pytest.approx((100, 1100))
+
+
+def test_haste_costs_several_times_more():
+    history, whole_day = history_of(builtin_bars())
+    tapes = tapes_of(history, jax.random.PRNGKey(0), np.arange(30, 46), np.arange(16) % 8)
+    hasty, patient = (
+        evaluate(Twap(), tapes, np.float32([0.05]), own) for own in (whole_day.replace(span=20), whole_day)
+    )
+    assert hasty.shortfall_bps.mean() > 3 * patient.shortfall_bps.mean() > 0
+
+
+def test_the_untrained_network_is_twap():
+    fills = [
+        work(executor, tape([QUIET] * 61), BUY, Order(600, 0, 60), terms(60))[1] for executor in (network(), Twap())
+    ]
+    np.testing.assert_array_equal(*fills)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_network_stays_within_the_band(seed):
+    _, fills = work(network(seed), random_tape(seed), BUY, Order(600, 0, 60), terms(60))
+    assert np.abs(np.cumsum(fills.quantity)[:60] - 10 * np.arange(1, 61)).max() <= 0.1 * 600 + 1
+
+
+def test_risk_aversion_brings_the_schedule_forward():
+    _, fills = work(network(risk_aversion=4), tape([QUIET] * 61), BUY, Order(1000, 0, 60), terms(60))
+    assert fills.quantity[:30].sum() == round(1000 * (1 - np.sinh(1) / np.sinh(2)))

@@ -1,0 +1,54 @@
+import jax
+import numpy as np
+import pytest
+
+from hrpm_jax.data.tapes import BookDay
+from hrpm_jax.errors import DataError
+from hrpm_jax.market.matching import match
+from hrpm_jax.market.recorded import price_unit, to_books
+from tests.builders import dates
+
+
+def day_of(bids, asks, trades=(), later_asks=None):
+    quotes = np.array([[bids, [10] * len(bids), own, [10] * len(bids)] for own in (asks, later_asks or asks)], float)
+    return BookDay("A", dates(1)[0], 1, 0, quotes, None if trades is None else np.array(trades, float).reshape(-1, 3))
+
+
+def first_book(day):
+    return jax.tree.map(lambda field: field[0], to_books(day, price_unit(day), 1.0, 1, 5))
+
+
+@pytest.mark.parametrize(
+    ("bids", "asks", "tick"),
+    [
+        ([49.90, 49.85, 49.80], [49.95, 50.0, 50.1], 5),
+        ([50.00, 49.95, 49.90], [50.1, 50.2, 50.3], 10),  # 50.05 is not a price in the band above 50
+        ([49.95, 49.90, 49.85], [50.1, 50.2, 50.3], 15),
+        ([303.25, 303.20, 303.17], [303.46, 303.47, 303.48], 1),
+    ],
+)
+def test_the_tick_never_offers_a_price_off_the_grid(bids, asks, tick):
+    assert first_book(day_of(bids, asks)).tick == tick
+
+
+def test_merged_trade_prices_never_give_more_than_really_traded():
+    rng = np.random.default_rng(0)
+    trades = np.column_stack([np.zeros(12), np.arange(90, 102), rng.integers(1, 50, 12)])
+    step = first_book(day_of([89, 88], [103, 104], trades))
+    fills = [int(match(step, np.float32(price), np.int32(10_000)).rested) for price in range(90, 102)]
+    assert (fills <= trades[:, 2].cumsum()).all()
+    assert fills[-1] == trades[:, 2].sum()
+
+
+def test_without_trades_only_the_next_snapshots_crossing_depth_fills():
+    step = first_book(day_of([99, 98], [101, 102], None, later_asks=[99, 101]))
+    assert [int(match(step, np.float32(price), np.int32(50)).rested) for price in (98, 99, 100)] == [
+        0,
+        10,
+        10,
+    ]
+
+
+def test_prices_too_fine_for_float32_are_refused():
+    with pytest.raises(DataError, match="significant digits"):
+        price_unit(day_of([612345.67, 612345.0], [612346.01, 612347.0]))
