@@ -40,7 +40,7 @@ def main(settings):
     figure, (axes,) = new_figure()
     for learner, budgets in BUDGETS.items():
         runs = np.array(
-            [[result(study, samples, learner, updates, seed) for seed in study.seeds] for updates in budgets]
+            [[result(study, samples, learner, updates, seed) for seed in study.seeds()] for updates in budgets]
         )
         seconds, markout = means[learner] = runs.mean(axis=1).T
         axes.plot(seconds, markout, marker="o", label=learner)

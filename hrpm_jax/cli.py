@@ -18,6 +18,7 @@ COMMANDS = {
     "pretrain": "Train the executor, and compare it with the rules on test days.",
     "train": "Train the allocator on the executor's costs.",
     "backtest": "Follow every strategy through the test days, with the executor working each order.",
+    "audit": "Check a trained run for look-ahead. The status is 1 if there is any.",
     "import bars": "Check daily bars, and store them adjusted as one Parquet file.",
     "import books": "Check order books, and store them as tapes in a folder.",
 }
@@ -48,14 +49,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0 if asked else 2
     try:
         runtime.configure()
-        (_import if length == 2 else _workflow)(command, words[length:])
+        return (_import if length == 2 else _workflow)(command, words[length:])
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Stopped. The same command goes on from the last checkpoint.", file=sys.stderr)
         return 130
-    return 0
 
 
 def _config_file(words: list[str]) -> tuple[Path | None, list[str]]:
@@ -66,7 +66,7 @@ def _config_file(words: list[str]) -> tuple[Path | None, list[str]]:
     return known.config, others
 
 
-def _workflow(command: str, words: list[str]) -> None:
+def _workflow(command: str, words: list[str]) -> int:
     file, words = _config_file(words)
 
     def parse(base: Settings) -> Settings:
@@ -79,11 +79,14 @@ def _workflow(command: str, words: list[str]) -> None:
     from hrpm_jax.workflows.inherit import inherited
 
     settings = parse(inherited(command, given))
-    getattr(importlib.import_module(f"hrpm_jax.workflows.{command}"), command)(settings)
+    result = getattr(importlib.import_module(f"hrpm_jax.workflows.{command}"), command)(settings)
+    if command == "audit":
+        return int(any(finding.changed for finding in result))
     print(f"The run's files are in {settings.out}")
+    return 0
 
 
-def _import(command: str, words: list[str]) -> None:
+def _import(command: str, words: list[str]) -> int:
     file, words = _config_file(words)
     settings = config.load(file, Settings()) if file else Settings()
     default = _Import(tyro.MISSING, tyro.MISSING, settings.exchange, settings.data)
@@ -95,3 +98,4 @@ def _import(command: str, words: list[str]) -> None:
         importing.import_bars(chosen.paths, chosen.out, chosen.data)
     else:
         importing.import_books(chosen.paths, chosen.exchange, chosen.out, chosen.data)
+    return 0

@@ -40,6 +40,8 @@ class DataSettings(_Section):
     """How to read dates such as 01/02/2024 when the file itself does not show it."""
     real_moves: tuple[str, ...] = ()
     """Jumps that look like unadjusted splits but really happened, each as SYMBOL:YYYY-MM-DD."""
+    extra_columns: Annotated[tuple[str, ...], Field(max_length=256)] = ()
+    """Other columns of the bars, such as fundamentals, for the learned allocators to see as of each close."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,16 @@ class MarketSettings(_Section):
 
     commission: Annotated[float, Field(ge=0, le=0.1)] = 0.002
     """Fraction of the notional, paid on buys and on sells."""
+    sales_tax: Annotated[float, Field(ge=0, le=0.1)] = 0.0
+    """Fraction of the notional, paid on sells only."""
+    price_limit: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The largest daily move allowed, as a fraction of the last close. Simulated books obey it."""
+    shorting: bool = False
+    """Allow short positions, which only dueling_dqn takes."""
+    borrow_fee: Fraction = 0.01
+    """A year's fee on the value sold short."""
+    gross_exposure: Annotated[float, Field(ge=1, le=10)] = 1.0
+    """The cap on longs plus shorts, over the portfolio's value."""
     lot: Count = 1
     """Shares in a lot. Orders are whole lots."""
     pace_charge: NonNegative = 1.0
@@ -100,6 +112,72 @@ class ReplaySettings(_Section):
     """The Huber loss's threshold. None is the squared error."""
     centre: Literal["mean", "max"] = "mean"
     """What is subtracted from each branch's advantages."""
+
+
+@dataclass(frozen=True)
+class DuelingDqnSettings(ReplaySettings):
+    """The Dueling Double DQN allocator. The defaults are its report's choices."""
+
+    updates: Count = 2000
+    """Gradient steps."""
+    learning_rate: Positive = 1e-3
+    """AdamW's peak step size."""
+    episodes: Annotated[int, Field(ge=1, le=2**16)] = 64
+    """Episodes in flight, each following one stock."""
+    batch: Annotated[int, Field(ge=1, le=2**16)] = 256
+    """Transitions in a gradient step."""
+    epsilon: Fraction = 0.3
+    """Chance of a random action. It falls to this from 1 over the first half of training."""
+    priority: Fraction = 0.0
+    """Exponent on the TD error in sampling. 0 is uniform replay."""
+    target_period: Count = 100
+    """Updates between moves of the target network."""
+    target_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """How far each move goes towards the online network. 1 is a copy."""
+    huber: Positive | None = 5.0
+    """The Huber loss's threshold, in percent. None is the squared error."""
+    centre: Literal["mean", "max"] = "max"
+    """What is subtracted from the advantages."""
+    weight_decay: NonNegative = 0.5
+    """AdamW's weight decay."""
+    width: Width = 16
+    """Units in each of the value and advantage streams."""
+    discount: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    """Discount per holding period."""
+
+
+@dataclass(frozen=True)
+class DpmSettings(_Section):
+    """The EIIE network of Jiang, Xu and Liang (2017)."""
+
+    window_days: Annotated[int, Field(ge=1, le=260)] = 50
+    """Daily bars that it sees."""
+    updates: Count = 1000
+    """Gradient steps."""
+    learning_rate: Positive = 3e-3
+    """AdamW's peak step size."""
+    weight_decay: NonNegative = 0.5
+    """AdamW's weight decay."""
+    episodes: Width = 4
+    """Stretches of training days in a gradient step."""
+    periods: Annotated[int, Field(ge=1, le=256)] = 8
+    """Holding periods in a stretch."""
+
+
+@dataclass(frozen=True)
+class BaselineSettings(_Section):
+    """The classic allocation rules. Their windows are in days."""
+
+    olmar_days: Annotated[int, Field(ge=2, le=260)] = 5
+    """OLMAR's moving average."""
+    olmar_epsilon: Positive = 10.0
+    """OLMAR's reversion threshold."""
+    wmamr_days: Annotated[int, Field(ge=1, le=260)] = 5
+    """WMAMR's moving average."""
+    wmamr_epsilon: NonNegative = 0.5
+    """WMAMR's reversion threshold."""
+    anticor_days: Annotated[int, Field(ge=2, le=130)] = 30
+    """Each of Anticor's two windows."""
 
 
 @dataclass(frozen=True)
@@ -156,7 +234,7 @@ class ExecutionSettings(_Section):
 
 @dataclass(frozen=True)
 class PortfolioSettings(_Section):
-    """The allocator, which sets the weights."""
+    """The portfolio, and HRPM's allocator, which sets its weights."""
 
     capital: Annotated[float, Field(gt=0, le=1e14)] = 10_000_000.0
     """Starting cash, in the currency of the prices."""
@@ -175,7 +253,9 @@ class PortfolioSettings(_Section):
     updates: Count = 1000
     """Gradient steps."""
     learning_rate: Positive = 3e-3
-    """Adam's peak step size."""
+    """AdamW's peak step size."""
+    weight_decay: NonNegative = 0.1
+    """AdamW's weight decay."""
     episodes: Width = 32
     """Stretches of training days in a gradient step."""
     samples: Annotated[int, Field(ge=2, le=4096)] = 8
@@ -184,6 +264,17 @@ class PortfolioSettings(_Section):
     """Holding periods in a stretch."""
     evidence: NonNegative = 2.5
     """Standard errors by which a checkpoint must beat the untrained policy, equal weights, to be chosen."""
+    learners: tuple[Literal["hrpm", "dueling_dqn", "dpm"], ...] = ("hrpm", "dueling_dqn", "dpm")
+    """The allocators to train. The rules are always backtested."""
+    folds: Annotated[int, Field(ge=1, le=100)] = 1
+    """Walk-forward folds. The allocators are trained again before each part of the test days."""
+    compare: bool = True
+    """Backtest again with other executors and other amounts of capital, to show what the hierarchy adds."""
+
+    @property
+    def period(self) -> int:
+        """Days from one decision to the next: one to trade, and the holding days."""
+        return self.holding_days + 1
 
 
 @dataclass(frozen=True)
@@ -204,8 +295,8 @@ class Settings(_Section):
     """The folder of another run, whose executor is used instead of training one."""
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
     """The first seed."""
-    seeds: Annotated[int, Field(ge=1, le=1024)] = 1
-    """How many seeds to train: executors in `pretrain`, allocators in `train` and `run`."""
+    seeds: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """How many seeds to train: executors in `pretrain` (1 by default), allocators in `train` and `run` (5)."""
     checks: Annotated[int, Field(ge=1, le=10_000)] = 10
     """How often a learner is validated and saved in the course of its training."""
     data: DataSettings = DataSettings()
@@ -214,6 +305,9 @@ class Settings(_Section):
     execution: ExecutionSettings = ExecutionSettings()
     replay: ReplaySettings = ReplaySettings()
     portfolio: PortfolioSettings = PortfolioSettings()
+    dueling_dqn: DuelingDqnSettings = DuelingDqnSettings()
+    dpm: DpmSettings = DpmSettings()
+    baselines: BaselineSettings = BaselineSettings()
 
 
 _ADAPTER = TypeAdapter(Settings)

@@ -8,23 +8,39 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from hrpm_jax.market import ledger
-from hrpm_jax.market.history import Bars, History
+from hrpm_jax.market.bars import Bars
+from hrpm_jax.market.history import History
 from hrpm_jax.market.ledger import Portfolio, Trades
 from hrpm_jax.market.wide import Wide
 
 
 class Past(NamedTuple):
-    """All that an allocator is shown of the market: the bars up to the decision's close."""
+    """All that an allocator is shown of the market: the bars up to the decision's close.
+
+    A stock with a shorter history repeats its first bar.
+    """
 
     prices: Float[Array, "day stock 4"]
     """Open, high, low and close."""
     volume: Float[Array, "day stock"]
+    benchmark: Float[Array, " day"]
+    """The log of the index."""
+    extra: Float[Array, "stock column"]
+    """The latest values of the user's own columns, standardised on training days."""
     eligible: Bool[Array, " stock"]
     """Whether the stock traded that day and has a full window of history."""
+
+    @property
+    def closes(self) -> Float[Array, "day stock"]:
+        return self.prices[..., 3]
 
 
 class Allocator(Protocol):
     """A pytree that sets weights. Weights have cash first, and add up to 1."""
+
+    @property
+    def lookback(self) -> int:
+        """The days of bars that it is shown."""
 
     def begin(self, stocks: int) -> Any:
         """Its memory before the first decision."""
@@ -33,9 +49,16 @@ class Allocator(Protocol):
         """Its new memory and target weights. A stock that is not eligible keeps its weight."""
 
 
+class Memoryless:
+    def begin(self, stocks: int) -> Any:
+        return None
+
+
 class Desk(NamedTuple):
     """One day's ways to turn signed orders, in lots, into trades."""
 
+    opening: Float[Array, " stock"]
+    """The prices known when trading starts."""
     work: Callable[[Array], Trades]
     """Over the trading window."""
     close_out: Callable[[Array], Trades]
@@ -48,10 +71,13 @@ class Broker(Protocol):
     def desk(self, history: History, day: Int[Array, ""]) -> Desk: ...
 
 
-def past_at(bars: Bars, day: Int[Array, ""], window: int) -> Past:
-    days = jnp.maximum(day + jnp.arange(1 - window, 1), 0)
-    prices = jnp.stack([field[days] for field in (bars.open.high, bars.high, bars.low, bars.close.high)], axis=-1)
-    return Past(prices, bars.volume[days], (bars.volume[day] > 0) & (bars.age[day] >= window))
+def past_at(bars: Bars, day: Int[Array, ""], lookback: int, stocks: Int[Array, " stock"] | None = None) -> Past:
+    stocks = jnp.arange(bars.age.shape[1]) if stocks is None else stocks
+    ago = jnp.arange(lookback - 1, -1, -1)
+    days = day - jnp.minimum(ago[:, None], jnp.maximum(bars.age[day, stocks] - 1, 0)[None])
+    rows = bars.ohlcv[days, stocks[None]]
+    benchmark = bars.benchmark[jnp.maximum(day - ago, 0)]
+    return Past(rows[..., :4], rows[..., 4], benchmark, bars.extra[day, stocks], bars.eligible[day, stocks])
 
 
 def choosable(past: Past) -> Bool[Array, " asset"]:
@@ -62,7 +88,14 @@ def choosable(past: Past) -> Bool[Array, " asset"]:
 def around_frozen(split: Float[Array, " asset"], past: Past, weights: Float[Array, " asset"]) -> Array:
     """Target weights that carry the stocks that are not eligible, and divide the rest as `split` does."""
     free = choosable(past)
-    return jnp.where(free, split * (1 - jnp.where(free, 0, weights).sum()), weights)
+    return jnp.where(free, split * jnp.maximum(1 - jnp.where(free, 0, weights).sum(), 0), weights)
+
+
+def in_proportion(amounts: Array, past: Past, weights: Float[Array, " asset"]) -> Float[Array, " asset"]:
+    """Target weights in proportion to an amount for each eligible stock, or cash if all are zero."""
+    amounts = jnp.where(past.eligible, amounts, 0).astype(jnp.float32)
+    split = jnp.append(amounts.sum() == 0, amounts)
+    return around_frozen(split / split.sum(), past, weights)
 
 
 def all_cash(capital: Wide, stocks: int) -> Portfolio:
@@ -70,25 +103,21 @@ def all_cash(capital: Wide, stocks: int) -> Portfolio:
 
 
 def rebalance(
-    history: History,
-    broker: Broker,
-    portfolio: Portfolio,
-    day: Int[Array, ""],
-    target: Float[Array, " asset"],
+    history: History, broker: Broker, portfolio: Portfolio, day: Int[Array, ""], target: Float[Array, " asset"]
 ) -> tuple[Portfolio, Trades, Trades]:
     """Trade through the day after `day`. Returns the new portfolio, the trades and the covering sales.
 
     Orders are sized at the decision's close, and buys are cut to what can be afforded at the next open.
     An overdraft is covered through the closing book. If even that cannot, buys are cancelled instead.
     """
-    bars, rate, desk = history.bars, history.charges.commission, broker.desk(history, day + 1)
-    tradable = bars.tradable[day + 1]
-    orders = jnp.where(tradable, ledger.orders_for(portfolio, target, bars.close.high[day]), 0)
-    trades = desk.work(ledger.affordable(portfolio, orders, bars.open.high[day + 1], rate))
-    traded = ledger.settle(portfolio, trades, rate)
-    sales = ledger.cover(traded, desk.close_out, tradable & desk.sellable, bars.close.high[day + 1], rate)
+    bars, rules, desk = history.bars, history.rules, broker.desk(history, day + 1)
+    tradable, closes = bars.tradable[day + 1], bars.close.high[day + 1]
+    orders = ledger.orders_for(portfolio, ledger.permitted(target, rules), bars.close.high[day])
+    trades = desk.work(ledger.affordable(portfolio, jnp.where(tradable, orders, 0), desk.opening, rules))
+    trades = trades._replace(borrow=ledger.borrow_fee(portfolio.lots + trades.lots, closes, rules))
+    traded = ledger.settle(portfolio, trades, rules)
+    sales, covered = ledger.cover(traded, desk.close_out, tradable & desk.sellable, closes, rules)
 
-    covered = ledger.settle(traded, sales, rate).cash.high >= 0
-    trades = ledger.within_means(trades, jnp.where(covered, 0, -traded.cash.high), rate)
+    trades = ledger.within_means(trades, jnp.where(covered, 0, -traded.cash.high), rules)
     sales = jax.tree.map(lambda field: jnp.where(covered, field, 0), sales)
-    return ledger.settle(ledger.settle(portfolio, trades, rate), sales, rate), trades, sales
+    return ledger.settle(ledger.settle(portfolio, trades, rules), sales, rules), trades, sales

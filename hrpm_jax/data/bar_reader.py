@@ -27,6 +27,7 @@ NAMES = {
     "previous_close": ("preclose", "前收盘"),
     "turnover": ("amount", "成交额", "成交金额"),
 }
+_EXTRA = "extra:"
 _REQUIRED = ("date", *PRICES, "volume")
 
 # Turnover over price times volume, for each pair of units in use, and the currency in a unit of turnover:
@@ -41,13 +42,27 @@ Columns = dict[str, np.ndarray]
 def read_bars(paths: Sequence[Path], settings: DataSettings) -> pa.Table:
     """Bars from raw or imported files: `symbol, date, open, high, low, close, volume`, in that order.
 
-    Days without a close are left out.
+    The columns of `settings.extra_columns` follow. Days without a close are left out.
     """
     tables = []
     for path in files.table_files(paths):
         stored = store.read_stored(path, "bars")
-        tables += [stored] if stored is not None else _read_raw(path, settings)
+        tables += _read_raw(path, settings) if stored is None else [_with_columns(stored, path, settings)]
     return store.stamped(_without_repeats(pa.concat_tables(tables), ", ".join(map(str, paths))), "bars")
+
+
+def _extra_names(table: pa.Table, path: Path, settings: DataSettings) -> dict[str, str]:
+    """The user's own columns: the name of each in the result, and in `table`."""
+    found = {files.column_key(name.removeprefix(_EXTRA)): name for name in table.column_names}
+    for name in settings.extra_columns:
+        if files.column_key(name) not in found:
+            raise DataError(f"{path}: has no column {name!r}, which data.extra_columns names")
+    return {_EXTRA + key: found[key] for key in map(files.column_key, settings.extra_columns)}
+
+
+def _with_columns(stored: pa.Table, path: Path, settings: DataSettings) -> pa.Table:
+    extra = {name: stored[source] for name, source in _extra_names(stored, path, settings).items()}
+    return pa.table({name: stored[name] for name in ("symbol", *_REQUIRED)} | extra)
 
 
 def _find(keys: set[str]) -> dict[str, str]:
@@ -61,7 +76,7 @@ def _read_raw(path: Path, settings: DataSettings) -> list[pa.Table]:
         lambda keys: set(_REQUIRED) <= set(_find(keys)),
         "a table of daily bars: no header names the columns " + ", ".join(_REQUIRED),
     )
-    names = _find(set(table.column_names))
+    names = _find(set(table.column_names)) | _extra_names(table, path, settings)
     if "adjusted_close" not in names and {"factor", "adjfactor"} & set(table.column_names):
         raise DataError(
             f"{path}: has an adjustment factor, which vendors either have or have not applied to the prices; "
@@ -119,8 +134,9 @@ def _one_symbol(symbol: str, bars: Columns, path: Path, settings: DataSettings) 
         )
         factor = np.ones(len(bars["close"]))
     columns = {field: bars[field] * factor for field in PRICES}
+    extra = {field: values for field, values in bars.items() if field.startswith(_EXTRA)}
     volume = _shares(bars) / factor
-    return pa.table({"symbol": [symbol] * len(volume), "date": bars["date"], **columns, "volume": volume})
+    return pa.table({"symbol": [symbol] * len(volume), "date": bars["date"], **columns, "volume": volume} | extra)
 
 
 def _adjustment(bars: Columns) -> np.ndarray | None:

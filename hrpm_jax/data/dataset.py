@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +14,11 @@ from hrpm_jax.data.bar_reader import PRICES, read_bars
 from hrpm_jax.data.book_reader import read_books
 from hrpm_jax.data.builtin import builtin_bars
 from hrpm_jax.data.tapes import BookDay
-from hrpm_jax.errors import DataError
+from hrpm_jax.errors import DataError, SettingsError
 
 TRAILING_DAYS = 20
 _LEAST_VOLATILITY = 1e-3
+_STALE_INDEX_DAYS = 7
 _MOST_STOCK_DAYS = 10**8
 
 
@@ -34,6 +36,10 @@ class Dataset:
     """Trailing mean turnover over the last close: shares a day. 0 until the stock has traded."""
     volatility: np.ndarray
     """Trailing open-to-close volatility, as a fraction."""
+    extra: np.ndarray
+    """[day, stock, column]: the latest known value of each of the user's own columns, or NaN."""
+    index: np.ndarray | None
+    """The index's latest close on each day, or NaN where that is over a week old."""
     books: tuple[BookDay, ...]
     book_index: np.ndarray
     """Each day's place in `books`, or -1."""
@@ -45,29 +51,57 @@ class Dataset:
         return (self.volume > 0) & (self.usual_volume > 0)
 
     def fingerprint(self) -> str:
-        """A hash of the content, the same for raw files and for their import."""
-        digest = hashlib.sha256(repr(self.symbols).encode())
-        arrays = [self.dates.astype(np.int64), np.nan_to_num(self.prices), self.volume, self.book_index]
+        """A hash of the bars and books, the same for raw files and for their import."""
+        arrays = [np.array(self.symbols), self.dates, self.prices, self.volume, self.book_index]
         for book in self.books:
-            arrays += [
-                np.array([book.first]),
-                book.quotes,
-                np.empty(0) if book.trades is None else book.trades,
-            ]
-        for array in arrays:
-            digest.update(array.tobytes())
-        return digest.hexdigest()[:16]
+            arrays += [np.array([book.first]), book.quotes, np.empty(0) if book.trades is None else book.trades]
+        return _hash(arrays)
+
+    def inputs_fingerprint(self) -> str:
+        """A hash of what only the allocators see."""
+        return _hash([self.extra] if self.index is None else [self.extra, self.index])
 
 
-def load_dataset(settings: Settings) -> Dataset:
+def _hash(arrays: list[np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.nan_to_num(array, nan=-1).tobytes())
+    return digest.hexdigest()[:16]
+
+
+class Sources(NamedTuple):
+    """The data as read, before anything is derived from it."""
+
+    bars: pa.Table | None
+    books: Sequence[BookDay] = ()
+    index_bars: pa.Table | None = None
+
+
+def read_sources(settings: Settings) -> Sources:
     """The user's bars and books, or the built-in market if there are neither."""
-    if not settings.bars and not settings.books:
-        return assemble(builtin_bars())
-    bars = read_bars(settings.bars, settings.data) if settings.bars else None
-    return assemble(bars, read_books(settings.books, settings.exchange, settings.data))
+    if settings.data.extra_columns and not settings.bars:
+        raise SettingsError("data.extra_columns names columns of the bars, but there is no --bars")
+    bars = read_bars(settings.bars, settings.data) if settings.bars else None if settings.books else builtin_bars()
+    return Sources(bars, read_books(settings.books, settings.exchange, settings.data), read_index(settings))
 
 
-def assemble(bars: pa.Table | None, books: Sequence[BookDay] = ()) -> Dataset:
+def read_index(settings: Settings) -> pa.Table | None:
+    if settings.index is None:
+        return None
+    index = read_bars([settings.index], replace(settings.data, extra_columns=()))
+    if len(index["symbol"].unique()) > 1:
+        raise DataError(f"{settings.index}: holds more than one symbol, so it is not one index")
+    return index
+
+
+def closes_on(index: pa.Table, dates: np.ndarray) -> np.ndarray:
+    known = index["date"].to_numpy()
+    latest = np.searchsorted(known, dates, side="right") - 1
+    fresh = (latest >= 0) & ((dates - known[latest]).astype(int) <= _STALE_INDEX_DAYS)
+    return np.where(fresh, index["close"].to_numpy()[latest], np.nan)
+
+
+def assemble(bars: pa.Table | None, books: Sequence[BookDay] = (), index: pa.Table | None = None) -> Dataset:
     """Join bars and books. Without bars, they follow from the books; with them, they set the universe."""
     own_bars = np.array([_bar_of(book) for book in books]).reshape(-1, 5)
     if bars is None:
@@ -80,13 +114,14 @@ def assemble(bars: pa.Table | None, books: Sequence[BookDay] = ()) -> Dataset:
     dates, days = np.unique(bars["date"].to_numpy(), return_inverse=True)
     if len(dates) * len(symbols) > _MOST_STOCK_DAYS:
         raise DataError(f"{len(symbols)} stocks by {len(dates)} days is past the limit of {_MOST_STOCK_DAYS:,}")
-    panel = np.full((len(dates), len(symbols), 5), np.nan)
+    columns = [name for name in bars.column_names if name not in ("symbol", "date")]
+    table = np.full((len(dates), len(symbols), len(columns)), np.nan)
     stocks = pc.index_in(bars["symbol"], pa.array(symbols)).to_numpy()
-    panel[days, stocks] = np.column_stack([bars[name].to_numpy() for name in (*PRICES, "volume")])
+    table[days, stocks] = np.column_stack([bars[name].to_numpy() for name in columns])
 
-    missing = np.isnan(panel[..., 3])
-    latest = np.maximum.accumulate(np.where(missing, 0, np.arange(len(dates))[:, None]), axis=0)
-    close = np.take_along_axis(panel[..., 3], latest, axis=0)
+    latest = np.maximum.accumulate(np.where(np.isnan(table), 0, np.arange(len(dates))[:, None, None]), axis=0)
+    panel, known = table[..., :5], np.take_along_axis(table, latest, axis=0)
+    missing, close = np.isnan(panel[..., 3]), known[..., 3]
     prices, volume = (
         np.where(missing[..., None], close[..., None], panel[..., :4]),
         np.nan_to_num(panel[..., 4]),
@@ -105,6 +140,8 @@ def assemble(bars: pa.Table | None, books: Sequence[BookDay] = ()) -> Dataset:
         volume,
         usual_volume=np.nan_to_num(_trailing_mean(volume * close, volume > 0) / previous),
         volatility=np.sqrt(_trailing_mean(variance, volume > 0)).clip(_LEAST_VOLATILITY),
+        extra=known[..., 5:],
+        index=None if index is None else closes_on(index, dates),
         books=kept,
         book_index=book_index,
         book_basis=basis,

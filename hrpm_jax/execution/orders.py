@@ -38,7 +38,9 @@ class Terms:
                 "execution.window_start_minutes and execution.window_minutes run past the close: the session "
                 f"has {history.steps * settings.data.step_seconds / 60:g} minutes"
             )
-        return Terms(jnp.int32(opening), jnp.int32(steps_in(MARKOUT_SECONDS, settings)), history.charges.pace, span)
+        return Terms(
+            jnp.int32(opening), jnp.int32(steps_in(MARKOUT_SECONDS, settings)), history.rules.pace_charge, span
+        )
 
     def window(self, tape: Tape) -> tuple[Array, Array]:
         """The start and deadline, within what the tape recorded."""

@@ -74,7 +74,7 @@ def _backward_induction(tapes: Tape, sizes: Array, terms: Terms) -> Float[Array,
         def on(tape: Tape, side: Array) -> Array:
             over_prices = jax.vmap(partial(cost, tape, side), (None, None, None, 0))
             over_shares = jax.vmap(over_prices, (None, None, 0, None))
-            return jax.vmap(over_shares, (0, 0, None, None))(sizes, to_go, shares[1:], _TABLE_POSITIONS)
+            return jax.vmap(over_shares, (0, 0, None, None))(sizes, to_go, shares[1:], jnp.asarray(_TABLE_POSITIONS))
 
         costs = over_tapes(on, tapes).mean(axis=(0, 1))
         return jnp.pad(costs.min(axis=-1), ((0, 0), (1, 0))), jnp.asarray(_TABLE_POSITIONS)[costs.argmin(axis=-1)]

@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from hrpm_jax.config import Settings
 from hrpm_jax.data.dataset import TRAILING_DAYS, Dataset
 from hrpm_jax.errors import SettingsError
 from hrpm_jax.market import recorded
-from hrpm_jax.market.impact import Charges
-from hrpm_jax.market.simulate import DEFAULT_LIQUIDITY, Liquidity, simulate_books
+from hrpm_jax.market.bars import Bars, build_bars
+from hrpm_jax.market.rules import Rules
+from hrpm_jax.market.simulate import DEFAULT_LIQUIDITY, Liquidity, simulate_books, within_limits
 from hrpm_jax.market.tape import Tape
 from hrpm_jax.market.wide import Wide
 
@@ -22,25 +23,9 @@ _LEAST_LEVELS = 5
 
 
 @struct.dataclass
-class Bars:
-    """Arrays of [day, stock], with prices for one lot and volumes in lots."""
-
-    open: Wide
-    close: Wide
-    high: Float[Array, "day stock"]
-    low: Float[Array, "day stock"]
-    volume: Float[Array, "day stock"]
-    usual_volume: Float[Array, "day stock"]
-    volatility: Float[Array, "day stock"]
-    tradable: Bool[Array, "day stock"]
-    age: Int[Array, "day stock"]
-    """Days of history, that day included."""
-
-
-@struct.dataclass
 class History:
     bars: Bars
-    charges: Charges
+    rules: Rules
     liquidity: Liquidity
     recorded: Tape | None
     """The real tapes, stacked."""
@@ -61,7 +46,7 @@ class History:
         return jax.tree.map(lambda a, b: jnp.where(index >= 0, a, b), real, self._simulated(key, day, stock))
 
     def _simulated(self, key: PRNGKeyArray, day: Array, stock: Array) -> Tape:
-        bar = jax.tree.map(lambda field: field[day, stock], self.bars)
+        bar = jax.tree.map(lambda field: field[day, stock] if field.ndim > 1 else field, self.bars)
         books = simulate_books(
             jax.random.fold_in(jax.random.fold_in(key, day), stock),
             jnp.log(bar.close.high / bar.open.high),
@@ -72,6 +57,7 @@ class History:
             self.steps,
             self.levels,
         )
+        books = within_limits(books, bar.limits / bar.open.high, bar.locked)
         step_volume, step_volatility = bar.usual_volume / self.steps, bar.volatility / self.steps**0.5
         first, last, flat = jnp.int32(0), jnp.int32(self.steps), jnp.linspace(0, 1, self.steps + 1)
         return Tape(books, first, last, bar.open, step_volume, step_volatility, flat, stock, jnp.bool_(False))
@@ -82,8 +68,8 @@ def steps_in(seconds: float, settings: Settings) -> int:
     return max(1, round(min(seconds, 86_400) / settings.data.step_seconds))
 
 
-def build_history(dataset: Dataset, settings: Settings) -> History:
-    """Move a dataset to the device."""
+def build_history(dataset: Dataset, settings: Settings, training_days: range) -> History:
+    """Move a dataset to the device. The user's own columns are standardised on `training_days`."""
     lot = settings.market.lot
     steps = settings.market.session_minutes * 60 // settings.data.step_seconds
     levels = settings.data.levels
@@ -94,29 +80,12 @@ def build_history(dataset: Dataset, settings: Settings) -> History:
         raise SettingsError("data.step_seconds is longer than market.session_minutes")
     levels = max(levels, _LEAST_LEVELS)
 
-    prices = np.nan_to_num(dataset.prices, nan=1.0) * lot
-    usual_volume = np.where(dataset.usual_volume > 0, dataset.usual_volume, 1.0) / lot
-    bars = Bars(
-        Wide.from_host(prices[..., 0]),
-        Wide.from_host(prices[..., 3]),
-        *(
-            jnp.asarray(field.astype(np.float32))
-            for field in (
-                prices[..., 1],
-                prices[..., 2],
-                dataset.volume / lot,
-                usual_volume,
-                dataset.volatility,
-            )
-        ),
-        jnp.asarray(dataset.tradable),
-        jnp.asarray(np.isfinite(dataset.prices[..., 3]).cumsum(axis=0, dtype=np.int32)),
-    )
-    tapes = _stack_recordings(dataset, usual_volume, lot, steps, levels) if dataset.books else None
+    bars = build_bars(dataset, settings, training_days)
+    tapes = _stack_recordings(dataset, np.asarray(bars.usual_volume), lot, steps, levels) if dataset.books else None
     simulates = bool((dataset.tradable & (dataset.book_index < 0)).any())
     liquidity = Liquidity(*(jnp.full(len(dataset.symbols), value, jnp.float32) for value in DEFAULT_LIQUIDITY))
     index = jnp.asarray(dataset.book_index.astype(np.int32))
-    return History(bars, Charges.of(settings.market), liquidity, tapes, index, simulates, steps, levels)
+    return History(bars, Rules.of(settings), liquidity, tapes, index, simulates, steps, levels)
 
 
 def _stack_recordings(dataset: Dataset, usual_volume: np.ndarray, lot: int, steps: int, levels: int) -> Tape:

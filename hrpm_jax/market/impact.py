@@ -1,25 +1,7 @@
 """Market impact. A replayed book refills after every step, so impact has to be charged."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Num
-
-from hrpm_jax.config import MarketSettings
-from hrpm_jax.market.wide import Wide
-
-
-class Charges(NamedTuple):
-    """The rates of `MarketSettings`, as arrays."""
-
-    commission: Wide
-    pace: Float[Array, ""]
-    size: Float[Array, ""]
-
-    @staticmethod
-    def of(settings: MarketSettings) -> "Charges":
-        pace, size = jnp.float32(settings.pace_charge), jnp.float32(settings.size_charge)
-        return Charges(Wide.from_host(settings.commission), pace, size)
+from jaxtyping import Array, ArrayLike, Num
 
 
 def pace_charge(rate: ArrayLike, taken: Num[Array, ""], step_volume: Array, step_volatility: Array) -> Array:

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from hrpm_jax.market.rules import Rules
 from hrpm_jax.market.wide import Wide
 
-MOST_HELD = 2**30
+MOST_HELD = 2**30 - 64
 """Lots of one stock. Targets stop here, so that no sum of lots overflows."""
 
 
@@ -27,6 +28,8 @@ class Trades(NamedTuple):
     notional: Wide
     """Lots times average price, with the sign of the lots."""
     impact: Float[Array, " stock"]
+    borrow: Float[Array, " stock"]
+    """The fee on what is left short, paid ahead up to the next trading day."""
 
 
 def value(portfolio: Portfolio, prices: Wide) -> Wide:
@@ -40,27 +43,44 @@ def weights(portfolio: Portfolio, prices: Float[Array, " stock"]) -> Float[Array
     return values / values.sum()
 
 
+def permitted(target: Float[Array, " asset"], rules: Rules) -> Float[Array, " asset"]:
+    """The target without shorts unless they are allowed, and scaled down to the cap on gross exposure."""
+    stocks = jnp.where(rules.shorting, target[1:], jnp.maximum(target[1:], 0))
+    gross = jnp.abs(stocks).sum()
+    stocks *= jnp.where(gross > rules.gross_exposure + 1e-5, rules.gross_exposure / gross, 1)
+    return jnp.append(1 - stocks.sum(), stocks)
+
+
 def orders_for(portfolio: Portfolio, target: Float[Array, " asset"], prices: Float[Array, " stock"]) -> Array:
     """The paper's q_target = v' (w - w') / p', signed and to the nearest lot."""
     worth = portfolio.cash.high + (portfolio.lots * prices).sum()
     change = (target - weights(portfolio, prices))[1:]
     change = jnp.where(jnp.abs(change) > 1e-6, change, 0)  # smaller ones are float32 noise
     lots = jnp.round(worth * change / prices).clip(-MOST_HELD, MOST_HELD).astype(jnp.int32)
-    return jnp.where(target[1:] > 0, lots.clip(-portfolio.lots, MOST_HELD - portfolio.lots), -portfolio.lots)
+    lots = (portfolio.lots + lots).clip(
+        jnp.where(target[1:] < 0, -MOST_HELD, 0), jnp.where(target[1:] > 0, MOST_HELD, 0)
+    )
+    return jnp.where(worth > 0, lots, 0) - portfolio.lots
 
 
-def affordable(portfolio: Portfolio, orders: Array, prices: Float[Array, " stock"], rate: Wide) -> Array:
+def affordable(portfolio: Portfolio, orders: Array, prices: Float[Array, " stock"], rules: Rules) -> Array:
     """The orders, with the buys cut pro rata to what cash and the sales would pay for at these prices."""
     notional = orders * prices
-    budget = portfolio.cash.high - jnp.minimum(notional, 0).sum() * (1 - rate.high)
-    wanted = jnp.maximum(notional, 0).sum() * (1 + rate.high)
+    budget = portfolio.cash.high - jnp.minimum(notional, 0).sum() * (1 - rules.sale_fee.high)
+    wanted = jnp.maximum(notional, 0).sum() * (1 + rules.buy_fee.high)
     cut = jnp.floor(orders * (budget / jnp.maximum(wanted, 1e-30)).clip(0, 1)).astype(jnp.int32)
     return jnp.where((orders > 0) & (wanted > budget), jnp.minimum(cut, orders), orders)
 
 
-def commission(trades: Trades, rate: Wide) -> Wide:
-    """c_com of Definition 7, on buys and on sales."""
-    return trades.notional * jnp.sign(trades.lots).astype(jnp.float32) * rate
+def commission(trades: Trades, rules: Rules) -> Wide:
+    """c_com of Definition 7, on buys and on sales, with any tax on sales."""
+    return trades.notional * jax.tree.map(
+        lambda buy, sale: jnp.where(trades.lots > 0, buy, -sale), rules.buy_fee, rules.sale_fee
+    )
+
+
+def borrow_fee(lots: Int[Array, " stock"], closes: Float[Array, " stock"], rules: Rules) -> Float[Array, " stock"]:
+    return rules.borrow_fee * jnp.maximum(-lots, 0) * closes
 
 
 def slippage(trades: Trades, closes: Wide) -> Wide:
@@ -68,47 +88,37 @@ def slippage(trades: Trades, closes: Wide) -> Wide:
     return trades.notional - closes * trades.lots
 
 
-def settle(portfolio: Portfolio, trades: Trades, rate: Wide) -> Portfolio:
-    """The cash and assets terms of Eq. 3, with impact paid from cash."""
-    paid = trades.notional + commission(trades, rate) + trades.impact
+def settle(portfolio: Portfolio, trades: Trades, rules: Rules) -> Portfolio:
+    """The cash and assets terms of Eq. 3, with impact and borrow fees paid from cash."""
+    paid = trades.notional + commission(trades, rules) + trades.impact + trades.borrow
     return Portfolio(portfolio.cash - paid.sum(), portfolio.lots + trades.lots)
 
 
 def cover(
-    portfolio: Portfolio,
-    sell: Callable[[Array], Trades],
-    sellable: Bool[Array, " stock"],
-    closes: Array,
-    rate: Wide,
-) -> Trades:
-    """The pro rata sales that pay off an overdraft: none if there is none, and all it can if that is short.
+    portfolio: Portfolio, sell: Callable[[Array], Trades], sellable: Bool[Array, " stock"], closes: Array, rules: Rules
+) -> tuple[Trades, Bool[Array, ""]]:
+    """The pro rata sales that pay off an overdraft, if there is one, and whether they are enough.
 
-    `sell` prices orders in the closing book. The share sold grows until their proceeds are enough.
+    `sell` prices orders in the closing book. The share sold grows until the proceeds suffice.
     """
-    lots = jnp.where(sellable, portfolio.lots, 0)
-    overdraft = jnp.maximum(-portfolio.cash.high, 0)
+    lots = jnp.where(sellable, jnp.maximum(portfolio.lots, 0), 0)
 
-    def sales(share: Array) -> Trades:
-        return sell(-jnp.minimum(jnp.ceil(share * lots).astype(jnp.int32), lots))
+    def grow(state: tuple[Array, Trades, Array]) -> tuple[Array, Trades, Array]:
+        share = state[0]
+        sales = sell(-jnp.minimum(jnp.ceil(jnp.minimum(share, 1) * lots).astype(jnp.int32), lots))
+        return share * 1.25, sales, settle(portfolio, sales, rules).cash.high >= 0
 
-    def short(state: tuple[Array, Trades]) -> Array:
-        share, trades = state
-        return (settle(portfolio, trades, rate).cash.high < 0) & (share < 2)
-
-    def grow(state: tuple[Array, Trades]) -> tuple[Array, Trades]:
-        share, _ = state
-        return jnp.maximum(share * 1.25, 1e-12), sales(share)
-
-    none = Trades(lots * 0, lots * 0, Wide.of(closes * 0), closes * 0)
-    share = overdraft * (1.02 + rate.high) / jnp.maximum((lots * closes).sum(), 1e-30)
-    return jax.lax.while_loop(short, grow, (jnp.minimum(share, 1), none))[1]
+    none = Trades(lots * 0, lots * 0, Wide.of(closes * 0), closes * 0, closes * 0)
+    share = -portfolio.cash.high * (1.02 + rules.sale_fee.high) / jnp.maximum((lots * closes).sum(), 1e-30)
+    start = share.clip(1e-12, 1), none, portfolio.cash.high >= 0
+    return jax.lax.while_loop(lambda state: ~state[2] & (state[0] < 1.3), grow, start)[1:]
 
 
-def within_means(trades: Trades, overdraft: Array, rate: Wide) -> Trades:
+def within_means(trades: Trades, overdraft: Array, rules: Rules) -> Trades:
     """The trades, with enough of the buys cancelled pro rata to undo an overdraft. A last resort."""
-    paid = jnp.where(trades.lots > 0, trades.notional.high * (1 + rate.high) + trades.impact, 0)
+    paid = jnp.where(trades.lots > 0, trades.notional.high * (1 + rules.buy_fee.high) + trades.impact, 0)
     share = (1 - 1e-6 - overdraft / jnp.maximum(paid.sum(), 1e-30)).clip(0, 1)
     cut = (trades.lots > 0) & (overdraft > 0)
     lots = jnp.where(cut, jnp.floor(trades.lots * share).astype(jnp.int32), trades.lots)
     kept = jnp.where(cut, lots / jnp.maximum(trades.lots, 1), 1.0)
-    return Trades(trades.ordered, lots, trades.notional * kept, trades.impact * kept)
+    return trades._replace(lots=lots, notional=trades.notional * kept, impact=trades.impact * kept)

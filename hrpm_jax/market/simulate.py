@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from hrpm_jax.market.tape import MOST_LOTS, Book, Levels
 
@@ -95,3 +95,26 @@ def simulate_books(
 
     bid, ask = mid[None] / (1 + distance), mid[None] * (1 + distance)
     return Book(mid, tick * mid, side(bid, sizes[0]), side(ask, sizes[1]), side(bid, traded[0]), side(ask, traded[1]))
+
+
+def within_limits(books: Book, limits: Float[Array, " 2"], locked: Bool[Array, " 2"]) -> Book:
+    """The books with nothing shown or traded past the day's lower and upper price limits.
+
+    At a limit the far side is empty. A day that was locked at one stays there throughout.
+    """
+    mid = jnp.where(locked.any(), 1, books.mid.clip(*limits))
+    shift = (mid - books.mid)[:, None]
+
+    def held(levels: Levels, stopped: Array) -> Levels:
+        price = (levels.price + shift).clip(*limits)
+        return Levels(price, jnp.where((price == levels.price + shift) & ~stopped[:, None], levels.size, 0))
+
+    down, up = locked[0] | (mid <= limits[0]), locked[1] | (mid >= limits[1])
+    return Book(
+        mid,
+        books.tick,
+        held(books.bids, down),
+        held(books.asks, up),
+        held(books.sold, down | up),
+        held(books.bought, down | up),
+    )

@@ -1,16 +1,21 @@
 """report.html: one self-contained page, made from the files of a run's folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 from matplotlib.figure import Figure
 
-from hrpm_jax.report import execution_plots
+from hrpm_jax.report import portfolio_plots as plots
+from hrpm_jax.report import portfolio_tables as tables
+from hrpm_jax.report.execution_plots import example_episodes, learning_curves, policy_grid
 from hrpm_jax.report.figures import data_url
 from hrpm_jax.report.tables import Table, execution_table
-from hrpm_jax.runs.folder import read_stages
+from hrpm_jax.runs.folder import checkpoint_path, curve_path, read_stages
 from hrpm_jax.runs.writing import replacing
 
 
@@ -25,12 +30,15 @@ class Notice(NamedTuple):
 
 class Section(NamedTuple):
     title: str
-    parts: list[str | Notice | Plot | Table]
+    parts: Sequence[str | Notice | Plot | Table]
 
 
 def write_report(folder: Path) -> None:
     stages = read_stages(folder)
-    sections = [_execution(folder)] if (folder / "execution.parquet").exists() else []
+    sections = _backtest(folder, stages["allocator"]) if (folder / "verdicts.csv").exists() else []
+    executor = Path(stages.get("allocator", {}).get("settings", {}).get("executor") or folder)
+    if (executor / "execution.parquet").exists():
+        sections.append(_execution(executor))
     sections.append(_provenance(stages))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hrpm_jax.report", ""), autoescape=True, trim_blocks=True
@@ -38,6 +46,71 @@ def write_report(folder: Path) -> None:
     page = environment.get_template("page.html").render(sections=sections, data_url=data_url)
     with replacing(folder / "report.html") as stream:
         stream.write(page.encode())
+
+
+def _backtest(folder: Path, stage: dict[str, Any]) -> list[Section]:
+    metrics, verdicts = (pyarrow.csv.read_csv(folder / f"{name}.csv") for name in ("metrics", "verdicts"))
+    equity, weights, trades = (pq.read_table(folder / f"{name}.parquet") for name in ("equity", "weights", "trades"))
+    strategy, seed = (metrics[name][0].as_py() for name in ("strategy", "seed"))
+    books = f"In this backtest {tables.books_traded(trades)}. {stage['executor_note']}"
+    generated = [] if stage["settings"]["bars"] or stage["settings"]["books"] else [Notice(stage["provenance"])]
+    curves = {
+        name: pq.read_table(curve_path(checkpoint_path(folder, name)))
+        for name in stage["settings"]["portfolio"]["learners"]
+    }
+    sections = [
+        Section("Verdict", [*tables.verdict_sentences(verdicts), Notice(books), *generated, *_untrained(curves)]),
+        Section(
+            "Performance",
+            [
+                Plot(
+                    "Return, net of all costs. Bands span the seeds, and lines are their means.",
+                    plots.equity_curves(equity),
+                ),
+                Plot("Drawdown.", plots.drawdowns(equity)),
+                tables.metrics_table(metrics, trades),
+                "ARR is the total return over the number of years. ASR and DDR are ARR over the yearly volatility and "
+                "downside deviation. MDD is the largest fall from a peak. These are the paper's definitions.",
+                tables.details_table(metrics),
+                tables.verdicts_table(verdicts),
+            ],
+        ),
+        Section(
+            "Holdings and costs",
+            [
+                Plot(f"The weights of {strategy}, seed {seed}.", plots.weights_over_time(weights, strategy, seed)),
+                Plot(
+                    "Its cost in each trading period. Large costs are compressed.",
+                    plots.costs_by_period(trades, strategy, seed),
+                ),
+            ],
+        ),
+    ]
+    if (folder / "comparison.parquet").exists():
+        comparison = pq.read_table(folder / "comparison.parquet")
+        capital = Plot(
+            "Net return against capital, with the learned executor.", plots.return_against_capital(comparison)
+        )
+        sections.append(Section("What the hierarchy adds", [tables.executors_table(comparison), capital]))
+    learning = [
+        Plot(
+            f"{name}, in the first fold: a line for each seed, and a dot at the checkpoint chosen.",
+            learning_curves(curve, "validation reward, %"),
+        )
+        for name, curve in curves.items()
+    ]
+    return [*sections, Section("How the allocators learned", learning)] if learning else sections
+
+
+def _untrained(curves: dict[str, pa.Table]) -> list[str]:
+    """Which seeds were left at their start."""
+    counts = []
+    for name, curve in curves.items():
+        chosen = curve.filter(curve["chosen"])["update"].to_numpy()
+        counts += [f"{(chosen == 0).sum()} of {len(chosen)} for {name}"] if (chosen == 0).any() else []
+    return [f"Seeds whose training showed no gain on validation days hold equal weights: {', '.join(counts)}."] * bool(
+        counts
+    )
 
 
 def _execution(folder: Path) -> Section:
@@ -55,15 +128,15 @@ def _execution(folder: Path) -> Section:
             execution_table(execution),
             Plot(
                 "Learning, a line for each seed. The dot is the checkpoint chosen.",
-                execution_plots.learning_curves(curve, "validation markout, bp", sign=-1),
+                learning_curves(curve, "validation markout, bp", sign=-1),
             ),
             Plot(
                 f"The policy over time and quantity left: the mean size sent, for orders of {size} on test days.",
-                execution_plots.policy_grid(policy),
+                policy_grid(policy),
             ),
             Plot(
                 f"Orders of {size}, on the first and last of the test tapes. A dot's area is its fill's size.",
-                execution_plots.example_episodes(episodes),
+                example_episodes(episodes),
             ),
         ],
     )

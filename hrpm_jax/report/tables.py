@@ -61,18 +61,3 @@ def real_share(real: np.ndarray, weights: np.ndarray | None = None) -> str:
     if share in (0, 1):
         return f"all trading was on {'real' if share else 'simulated'} books"
     return f"{share:.1%} of trading was on real books and {1 - share:.1%} on simulated ones"
-
-
-def metrics_table(metrics: pa.Table, trades: pa.Table) -> Table:
-    data, traded = columns_of(metrics), columns_of(trades)
-    rows = []
-    for strategy in in_order(data["strategy"]):
-        own = data["strategy"] == strategy
-        cells = [strategy, str(own.sum())]
-        for column, form in (("arr", ".2%"), ("asr", ".2f"), ("mdd", ".2%"), ("ddr", ".2f")):
-            values = data[column][own]
-            cells.append(f"{values.mean():{form}}" + (f" ±{values.std(ddof=1):{form}}" if len(values) > 1 else ""))
-        rows.append(cells)
-    share = real_share(traded["book"] == "real", np.abs(traded["quantity"] * np.nan_to_num(traded["price"])) + 1e-12)
-    title = f"Backtest on test days, net of all costs; {share}. ± is the standard deviation over seeds."
-    return Table(title, ["strategy", "seeds", "ARR", "ASR", "MDD", "DDR"], rows)

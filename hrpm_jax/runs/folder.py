@@ -15,20 +15,16 @@ from hrpm_jax.runs.writing import replacing
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
-FILES = (
-    "executor.npz",
-    "executor_curve.parquet",
-    "execution.parquet",
-    "policy.parquet",
-    "episodes.parquet",
-    "allocator.npz",
-    "allocator_curve.parquet",
-    "weights.parquet",
-    "trades.parquet",
-    "equity.parquet",
-    "metrics.csv",
-    "report.html",
-)
+_TABLES = ("execution", "policy", "episodes", "weights", "trades", "equity", "comparison", "*_curve")
+_OWN_FILES = ("*.npz", "metrics.csv", "verdicts.csv", "report.html", *(f"{name}.parquet" for name in _TABLES))
+
+
+def checkpoint_path(folder: Path, learner: str, fold: int = 0) -> Path:
+    return folder / (f"{learner}_fold{fold + 1}.npz" if fold else f"{learner}.npz")
+
+
+def curve_path(checkpoint: Path) -> Path:
+    return checkpoint.with_name(f"{checkpoint.stem}_curve.parquet")
 
 
 def read_stages(folder: Path) -> dict[str, Any]:
@@ -48,7 +44,7 @@ def read_stages(folder: Path) -> dict[str, Any]:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Create the folder if need be, and keep other processes from writing to it."""
-    if not read_stages(folder) and (clashes := [name for name in FILES if (folder / name).exists()]):
+    if not read_stages(folder) and (clashes := [path.name for name in _OWN_FILES for path in folder.glob(name)]):
         raise RunError(f"{folder}: holds {clashes[0]}, which is not from a run; choose another --out")
     lock = filelock.FileLock(folder / ".lock", timeout=0)
     try:

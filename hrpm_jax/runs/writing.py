@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from hrpm_jax.errors import RunError
@@ -33,3 +34,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_parquet(table: pa.Table, path: Path) -> None:
     with replacing(path) as stream:
         pq.write_table(table, stream, compression="zstd", write_page_checksum=True)
+
+
+def write_csv(table: pa.Table, path: Path) -> None:
+    """For tables that hold no text of the user's, which a spreadsheet might take for a formula."""
+    with replacing(path) as stream:
+        pyarrow.csv.write_csv(table, stream)

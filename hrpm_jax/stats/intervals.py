@@ -7,6 +7,7 @@ from scipy.special import stdtrit
 
 LEVEL = 0.95
 _DRAWS = 2000
+_LEAST_BLOCKS = 4
 
 
 class Estimate(NamedTuple):
@@ -20,8 +21,7 @@ class Estimate(NamedTuple):
 def mean_by_days(values: np.ndarray, dates: np.ndarray) -> Estimate:
     """The mean, with an interval from resampling whole days, since a day's orders share its market.
 
-    For a paired comparison, pass differences. The interval is the bootstrap's standard error times
-    Student's t, because with few days the bootstrap's own percentiles are too narrow.
+    For a paired comparison, pass differences.
     """
     _, day = np.unique(dates, return_inverse=True)
     totals, counts = np.bincount(day, values), np.bincount(day)
@@ -29,6 +29,32 @@ def mean_by_days(values: np.ndarray, dates: np.ndarray) -> Estimate:
     if days < 2:
         return Estimate(mean, np.nan, np.nan)
     drawn = np.random.default_rng(0).integers(days, size=(_DRAWS, days))
-    error = (totals[drawn].sum(axis=1) / counts[drawn].sum(axis=1)).std() * (days / (days - 1)) ** 0.5
-    reach = float(stdtrit(days - 1, (1 + LEVEL) / 2) * error)
+    return _around(mean, totals[drawn].sum(axis=1) / counts[drawn].sum(axis=1), days)
+
+
+def mean_by_blocks(values: np.ndarray, block: int) -> Estimate:
+    """The mean of [seed, day] values, with an interval from resampling both seeds and circular blocks of days.
+
+    Blocks keep the dependence between nearby days. All seeds share each draw of days, as they share the market.
+    """
+    seeds, days = values.shape
+    mean, blocks, rng = float(values.mean()), days // block, np.random.default_rng(0)
+    if blocks < _LEAST_BLOCKS:
+        return Estimate(mean, np.nan, np.nan)
+    block_means = np.mean([np.roll(values, -lag, axis=1) for lag in range(block)], axis=0)
+    by_seed = rng.multinomial(blocks, np.full(days, 1 / days), _DRAWS) @ block_means.T / blocks
+    return _around(
+        mean, np.take_along_axis(by_seed, rng.integers(seeds, size=(_DRAWS, seeds)), axis=1).mean(axis=1), blocks
+    )
+
+
+def _around(mean: float, draws: np.ndarray, units: int) -> Estimate:
+    """The bootstrap's standard error times Student's t. With few units its own percentiles are too narrow."""
+    reach = float(stdtrit(units - 1, (1 + LEVEL) / 2) * draws.std() * (units / (units - 1)) ** 0.5)
     return Estimate(mean, mean - reach, mean + reach)
+
+
+def verdict(edge: Estimate) -> str:
+    if edge.low > 0:
+        return "evidence of an edge"
+    return "evidence that it does worse" if edge.high < 0 else "no evidence of an edge"

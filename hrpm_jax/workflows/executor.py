@@ -14,10 +14,13 @@ from hrpm_jax.execution.grid import GridLearner
 from hrpm_jax.execution.practice import Practice
 from hrpm_jax.execution.replay import ReplayLearner
 from hrpm_jax.runs import checkpoints
-from hrpm_jax.runs.folder import claim_stage, read_stages
+from hrpm_jax.runs.folder import checkpoint_path, claim_stage, read_stages
 from hrpm_jax.workflows.loop import Training, check_updates, load_best, train_learner
 from hrpm_jax.workflows.samples import Samples
 from hrpm_jax.workflows.study import Study
+
+_MARKET_SETTINGS = ("lot", "pace_charge", "session_minutes", "price_limit")
+"""Those that an executor's training depends on."""
 
 
 class SavedExecutor(NamedTuple):
@@ -30,10 +33,22 @@ class SavedExecutor(NamedTuple):
     def fingerprint(self) -> str:
         return checkpoints.fingerprint(self.executor)
 
-    def seen_books(self, study: Study) -> np.ndarray:
-        """A [day, stock] mask of the real books on which it was trained or chosen."""
-        dates, seen = study.dataset.dates.astype(str), self.stage["real_books"]
-        return np.column_stack([np.isin(dates, seen.get(symbol, [])) for symbol in study.dataset.symbols])
+    def seen_test_books(self, study: Study) -> np.ndarray:
+        """A [day, stock] mask of the test days' real books on which it was trained or chosen."""
+        dataset, seen = study.dataset, self.stage["real_books"]
+        mask = np.column_stack([np.isin(dataset.dates.astype(str), seen.get(symbol, [])) for symbol in dataset.symbols])
+        return mask & (dataset.book_index >= 0) & np.isin(np.arange(len(mask)), study.split.test)[:, None]
+
+    def note(self, study: Study) -> str:
+        """What a reader must know of an executor from another run."""
+        if not study.settings.executor:
+            return ""
+        days = self.stage["identity"]
+        return (
+            f"The executor comes from another run. It was trained on {days['training days']} and chosen on "
+            f"{days['validation days']}. Simulated books stand in for the {self.seen_test_books(study).sum()} real "
+            "ones of the test days that it has seen."
+        )
 
 
 def executor_learner(study: Study, samples: Samples) -> GridLearner | ReplayLearner:
@@ -55,8 +70,8 @@ def executor_checks(settings: Settings) -> np.ndarray:
 
 
 def executor_identity(study: Study) -> dict[str, Any]:
-    identity = study.identity("market", "execution", "replay")
-    return {name: value for name, value in identity.items() if name not in ("market.commission", "market.size_charge")}
+    market = {f"market.{name}": getattr(study.settings.market, name) for name in _MARKET_SETTINGS}
+    return study.identity("execution", "replay") | market | {"seeds": len(study.seeds())}
 
 
 def train_executor(study: Study, samples: Samples) -> Training:
@@ -82,7 +97,7 @@ def train_executor(study: Study, samples: Samples) -> Training:
 def fit_executor(study: Study, learner: GridLearner | ReplayLearner) -> Training:
     settings = study.settings
     marks, evidence = executor_checks(settings), settings.execution.evidence
-    return train_learner(learner, study.seeds, marks, evidence, settings.out / "executor.npz")
+    return train_learner(learner, study.seeds(), marks, evidence, checkpoint_path(settings.out, "executor"))
 
 
 def load_executor(folder: Path, study: Study) -> SavedExecutor:
@@ -98,5 +113,7 @@ def load_executor(folder: Path, study: Study) -> SavedExecutor:
     policy = Policy.of(settings.execution)
     models = 2 * len(stage["symbols"]) if settings.execution.per_stock else 1
     shapes = jax.eval_shape(lambda: policy.init(jax.random.PRNGKey(0), models))
-    params, curve = load_best(folder / "executor.npz", shapes, settings.seeds, executor_checks(settings))
+    params, curve = load_best(
+        checkpoint_path(folder, "executor"), shapes, settings.seeds or 1, executor_checks(settings)
+    )
     return SavedExecutor(Bdq(policy, jax.tree.map(lambda field: field[curve.chosen_score.argmax()], params)), stage)

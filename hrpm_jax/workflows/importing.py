@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from hrpm_jax import config
 from hrpm_jax.config import DataSettings, Settings
@@ -24,7 +25,10 @@ def import_bars(paths: Sequence[Path], out: Path, settings: DataSettings = Setti
     settings = config.checked(Settings(data=settings)).data
     if not files.is_parquet(out):
         raise SettingsError(f"out = {out}: the name of a bars file must end in .parquet")
-    bars = read_bars([*paths, *_already_stored([out], "bars")], settings)
+    held = _already_stored([out], "bars")
+    bars = read_bars([*paths, *held], settings)
+    if held and (lost := set(pq.read_schema(out).names) - set(bars.column_names)):
+        raise RunError(f"{out}: holds the column {min(lost)}; name it in --data.extra-columns, or choose another --out")
     write_parquet(bars, out)
     spans = bars.group_by("symbol", use_threads=False).aggregate([("date", "min"), ("date", "max"), ("date", "count")])
     show_table(f"Bars in {out}", _HEADER, ([str(cell) for cell in row.values()] for row in spans.to_pylist()))

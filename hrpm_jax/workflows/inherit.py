@@ -8,7 +8,7 @@ from hrpm_jax.runs.folder import read_stages
 def inherited(command: str, given: Settings) -> Settings:
     """The defaults over which a command's config file and flags are applied.
 
-    `train` starts from the settings of its folder's last stage, and `backtest` from those of `train`.
+    `train` starts from the settings of its folder's last stage, and `backtest` and `audit` from those of `train`.
     An executor from another run brings its own settings. New data replaces all of the old.
     """
     stages = read_stages(given.out) if command not in ("pretrain", "run") else {}
@@ -17,9 +17,7 @@ def inherited(command: str, given: Settings) -> Settings:
         saved.pop("seeds", None)
     if given.bars or given.books:
         saved |= {"bars": (), "books": ()}
-    if given.executor and not saved:
-        other = read_stages(given.executor).get("executor", {}).get("settings")
-        saved = (
-            {"execution": other["execution"], "data": {"step_seconds": other["data"]["step_seconds"]}} if other else {}
-        )
+    if given.executor and not saved and (other := read_stages(given.executor).get("executor")):
+        saved = {"execution": other["settings"]["execution"]}
+        saved["data"] = {"step_seconds": other["settings"]["data"]["step_seconds"]}
     return config.override(Settings(), saved, str(given.out))

@@ -13,6 +13,7 @@ from hrpm_jax.errors import RunError
 from hrpm_jax.report.console import progress_bar
 from hrpm_jax.rl.learner import Learner, State, advance
 from hrpm_jax.runs import checkpoints
+from hrpm_jax.runs.folder import curve_path
 from hrpm_jax.runs.writing import write_parquet
 
 _PROGRESS_TICKS = 50
@@ -79,7 +80,7 @@ def train_learner(learner: Learner, seeds: Sequence[int], marks: np.ndarray, evi
         curve.seconds[0], curve.score[0], curve.merit[0] = 0, untrained.mean(axis=1), 0
     done = int(np.isfinite(curve.seconds).sum())
 
-    with progress_bar(f"Training the {path.stem}", marks[-1], marks[done - 1]) as tick:
+    with progress_bar(f"Training {path.stem}", marks[-1], marks[done - 1]) as tick:
         if done < len(marks):  # compile off the clock
             state, _ = jax.block_until_ready(advance_seeds(learner, jax.device_put(state), 0))
         for check in range(done, len(marks)):
@@ -93,7 +94,7 @@ def train_learner(learner: Learner, seeds: Sequence[int], marks: np.ndarray, evi
             if not all(np.isfinite(array).all() for array in (loss, scores, *jax.tree.leaves(params))):
                 kept = f"; {path} keeps the last good checkpoint" if path.exists() else ""
                 raise RunError(
-                    f"the {path.stem}'s loss is not a number by update {marks[check]}: lower the learning rate{kept}"
+                    f"the loss of {path.stem} is not a number by update {marks[check]}: lower the learning rate{kept}"
                 )
             gains = scores - untrained
             error = gains.std(axis=1) / max(gains.shape[1] - 1, 1) ** 0.5
@@ -101,7 +102,7 @@ def train_learner(learner: Learner, seeds: Sequence[int], marks: np.ndarray, evi
             curve.merit[check] = gains.mean(axis=1) - evidence * error
             best = _where(curve.chosen == check, params, best)
             checkpoints.save(path, Training(state, best, curve))
-    write_parquet(_curve_table(curve, seeds, marks), path.with_name(f"{path.stem}_curve.parquet"))
+    write_parquet(_curve_table(curve, seeds, marks), curve_path(path))
     return Training(state, best, curve)
 
 

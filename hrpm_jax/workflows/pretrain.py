@@ -36,9 +36,7 @@ def pretrain(settings: Settings) -> pa.Table:
 def pretrain_in(study: Study, samples: Samples) -> pa.Table:
     training = train_executor(study, samples)
     scores = ", ".join(f"{-score:.2f}" for score in training.curve.chosen_score)
-    say(
-        f"Trained in {training.curve.seconds[-1]:.1f} s. Validation markout of each seed's chosen checkpoint: {scores} bp."
-    )
+    say(f"Trained in {training.curve.seconds[-1]:.1f} s. Validation markout by seed: {scores} bp.")
     execution = compare_executors(study, training.best, samples)
     out = study.settings.out
     executor = load_executor(out, study).executor
@@ -61,7 +59,7 @@ def compare_executors(study: Study, params: Any, samples: Samples) -> pa.Table:
     """Every seed of the learned executor and every rule, on each test day, side and size."""
     policy, sample, tables = Policy.of(study.settings.execution), samples.test, []
     with progress_bar("Comparing executors", 3) as tick:
-        for place, seed in enumerate(study.seeds):
+        for place, seed in enumerate(study.seeds()):
             executor = Bdq(policy, jax.tree.map(lambda field, place=place: field[place], params))
             tables.append(_rows(study, sample, "bdq", seed, evaluate(executor, sample.tapes, study.sizes, study.terms)))
         tick(1)

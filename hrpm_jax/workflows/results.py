@@ -1,20 +1,19 @@
 """A backtest's record as the tables of a run's folder, in shares and currency."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from hrpm_jax.allocation.backtest import Record, Schedule
-from hrpm_jax.data.bar_reader import read_bars
-from hrpm_jax.errors import DataError
-from hrpm_jax.stats.metrics import performance
+from hrpm_jax.stats.intervals import mean_by_blocks, verdict
+from hrpm_jax.stats.metrics import DAYS_A_YEAR, effective_holdings, performance
+from hrpm_jax.workflows.allocators import LEARNERS
 from hrpm_jax.workflows.study import Study
 
 Runs = Sequence[tuple[str, int]]
 """Each run's strategy and seed."""
-
-_STALE_INDEX_DAYS = 7
 
 
 def _keys(runs: Runs, run: np.ndarray, dates: np.ndarray) -> dict[str, np.ndarray]:
@@ -31,9 +30,9 @@ def weights_table(study: Study, record: Record, runs: Runs, schedule: Schedule) 
 
 
 def trades_table(study: Study, record: Record, runs: Runs, schedule: Schedule, real: np.ndarray) -> pa.Table:
-    """A row for each order. `real` is a [day, stock] mask of the real books."""
+    """A row for each order or borrow fee. `real` is a [day, stock] mask of the real books."""
     trades, lot = record.trades, study.settings.market.lot
-    run, period, kind, stock = np.nonzero(np.asarray(trades.ordered).transpose(1, 0, 2, 3))
+    run, period, kind, stock = np.nonzero(np.asarray((trades.ordered != 0) | (trades.borrow > 0)).transpose(1, 0, 2, 3))
     rows, days = (period, run, kind, stock), np.array(schedule.decisions)[period] + 1
     ordered, quantity = (np.asarray(lots, np.int64)[rows] * lot for lots in (trades.ordered, trades.lots))
     return pa.table(
@@ -51,6 +50,7 @@ def trades_table(study: Study, record: Record, runs: Runs, schedule: Schedule, r
             "impact": np.asarray(trades.impact, np.float64)[rows],
             "slippage": record.slippage.to_host()[rows],
             "unfilled": ordered - quantity,
+            "borrow": np.asarray(trades.borrow, np.float64)[rows],
             "kind": np.array(["rebalance", "cover"])[kind],
             "book": np.where(real[days, stock], "real", "simulated"),
         }
@@ -71,30 +71,41 @@ def equity_table(study: Study, record: Record, runs: Runs, index: np.ndarray | N
     )
 
 
-def metrics_of(equity: pa.Table) -> pa.Table:
-    curves = equity.group_by(["strategy", "seed"], use_threads=False).aggregate([("value", "list")]).to_pylist()
-    return pa.Table.from_pylist(
-        [
-            {
-                "strategy": curve["strategy"],
-                "seed": curve["seed"],
-                **performance(np.array(curve["value_list"])),
-            }
-            for curve in curves
-        ]
-    )
+def _curves(equity: pa.Table) -> list[dict[str, Any]]:
+    return equity.group_by(["strategy", "seed"], use_threads=False).aggregate([("value", "list")]).to_pylist()
 
 
-def index_closes(study: Study) -> np.ndarray | None:
-    """The latest close of the index on each test day, if there is an index."""
-    path, dates = study.settings.index, study.dataset.dates[study.split.test]
-    if path is None:
-        return None
-    bars = read_bars([path], study.settings.data)
-    if len(bars["symbol"].unique()) > 1:
-        raise DataError(f"{path}: holds more than one symbol, so it is not one index")
-    known = bars["date"].to_numpy()
-    latest = np.searchsorted(known, dates, side="right") - 1
-    if (missing := (latest < 0) | ((dates - known[latest]).astype(int) > _STALE_INDEX_DAYS)).any():
-        raise DataError(f"{path}: the index has no close for the test day {dates[missing][0]}")
-    return bars["close"].to_numpy()[latest]
+def metrics_of(equity: pa.Table, record: Record) -> pa.Table:
+    """A row for each strategy and seed. Turnover and costs are a year's, over the mean value."""
+    trades, rows = record.trades, []
+    flows = {
+        "turnover": np.abs(trades.notional.to_host()),
+        "commission": record.commission.to_host(),
+        "slippage": record.slippage.to_host(),
+        "impact": np.asarray(trades.impact, np.float64),
+        "borrow": np.asarray(trades.borrow, np.float64),
+    }
+    for run, curve in enumerate(_curves(equity)):
+        values = np.array(curve["value_list"])
+        row = {"strategy": curve["strategy"], "seed": curve["seed"], **performance(values)}
+        if curve["strategy"] != "index":
+            row["effective_holdings"] = effective_holdings(np.asarray(record.targets[:, run, 1:], np.float64))
+            scale = DAYS_A_YEAR / (len(values) - 1) / values.mean()
+            row |= {name: flow[:, run].sum() * scale for name, flow in flows.items()}
+        rows.append(row)
+    return pa.Table.from_pylist(rows)
+
+
+def verdicts_of(equity: pa.Table, period: int) -> pa.Table:
+    """Each strategy's yearly log growth less ucrp's, with its interval and what that shows."""
+    growth: dict[str, list[np.ndarray]] = {}
+    for curve in _curves(equity):
+        values = np.maximum(curve["value_list"], 1e-9 * curve["value_list"][0])  # shorts can lose everything
+        growth.setdefault(curve["strategy"], []).append(DAYS_A_YEAR * np.diff(np.log(values)))
+    (baseline,), rows = growth.pop("ucrp"), []
+    for strategy, own in growth.items():
+        edge = mean_by_blocks(np.array(own) - baseline, max(2 * period, round(len(baseline) ** (1 / 3))))
+        ends = {name: None if np.isnan(end) else end for name, end in (("low", edge.low), ("high", edge.high))}
+        keys = {"strategy": strategy, "learned": strategy in LEARNERS, "seeds": len(own)}
+        rows.append(keys | {"edge": edge.mean, **ends, "verdict": verdict(edge)})
+    return pa.Table.from_pylist(rows)

@@ -4,8 +4,7 @@ import pyarrow as pa
 
 from hrpm_jax.config import Settings
 from hrpm_jax.runs.folder import locked
-from hrpm_jax.workflows.backtest import backtest_in
-from hrpm_jax.workflows.results import index_closes
+from hrpm_jax.workflows.backtest import backtest_in, index_on_test_days
 from hrpm_jax.workflows.study import Study
 from hrpm_jax.workflows.train import check_allocation, train_in
 
@@ -14,7 +13,7 @@ def run(settings: Settings) -> pa.Table:
     """The whole system, in `settings.out`. Returns the rows of `metrics.csv`."""
     study = Study.open(settings)
     check_allocation(study)
-    index = index_closes(study)
+    index = index_on_test_days(study.settings, study)
     with locked(study.settings.out):
         train_in(study)
         return backtest_in(study, index)

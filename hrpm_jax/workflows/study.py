@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from hrpm_jax import config
 from hrpm_jax.config import Settings
-from hrpm_jax.data.dataset import Dataset, load_dataset
+from hrpm_jax.data.dataset import Dataset, assemble, read_sources
 from hrpm_jax.data.split import Split, split_days
 from hrpm_jax.errors import DataError
 from hrpm_jax.execution.orders import Terms
@@ -33,7 +33,7 @@ class Study:
     def open(settings: Settings) -> "Study":
         """Read and check the data. Nothing is written."""
         settings = config.checked(settings)
-        study = Study.of(settings, load_dataset(settings))
+        study = Study.of(settings, assemble(*read_sources(settings)))
         say(study.provenance)
         return study
 
@@ -46,7 +46,7 @@ class Study:
                     f"too few days for the split: no stock can be traded on the {name} days. A stock needs "
                     "volume on the day, and on an earlier day for its trailing statistics"
                 )
-        history = build_history(dataset, settings)
+        history = build_history(dataset, settings, split.train)
         study = Study(settings, dataset, split, history, Terms.of(settings, history))
         return replace(study, history=study.simulating()) if history.simulates else study
 
@@ -58,7 +58,7 @@ class Study:
     @property
     def provenance(self) -> str:
         dataset, given = self.dataset, self.settings.bars or self.settings.books
-        source = "Data" if given else "No data given, so this is the built-in market, whose prices are generated"
+        source = "Your data" if given else "No data given, so this is the built-in market, whose prices are generated"
         real = (dataset.book_index >= 0)[dataset.tradable].mean()
         spans = ", ".join(f"{name} {self.dates(part)}" for name, part in zip(_PARTS, self.split, strict=True))
         return (
@@ -69,21 +69,20 @@ class Study:
     def dates(self, part: range) -> str:
         return f"{self.dataset.dates[part[0]]} to {self.dataset.dates[part[-1]]}"
 
-    @property
-    def seeds(self) -> range:
-        return range(self.settings.seed, self.settings.seed + self.settings.seeds)
+    def seeds(self, default: int = 1) -> range:
+        return range(self.settings.seed, self.settings.seed + (self.settings.seeds or default))
 
     @property
     def sizes(self) -> Array:
         return jnp.array(self.settings.execution.sizes, jnp.float32)
 
     def identity(self, *sections: str) -> dict[str, Any]:
-        """All that decides a stage's result: the data, its split, the seeds and the named settings."""
+        """All that decides a stage's result: the data, its split, the first seed and the named settings."""
         values = config.to_dict(self.settings)
         return {
             "data": self.dataset.fingerprint(),
             **{f"{name} days": self.dates(part) for name, part in zip(_PARTS, self.split, strict=True)},
-            **{name: values[name] for name in ("seed", "seeds", "checks")},
+            **{name: values[name] for name in ("seed", "checks")},
             **{f"data.{name}": values["data"][name] for name in ("step_seconds", "levels")},
             **{f"{section}.{name}": value for section in sections for name, value in values[section].items()},
         }

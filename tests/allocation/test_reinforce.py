@@ -2,9 +2,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hrpm_jax.allocation.network import Hrpm
 
 from hrpm_jax.allocation.brokers import CURVE_SIZES, CurveBroker
-from hrpm_jax.allocation.network import Hrpm
 from hrpm_jax.allocation.portfolio import all_cash, past_at, rebalance
 from hrpm_jax.allocation.reinforce import Reinforce, advantages, returns_to_go, reward
 from hrpm_jax.data.split import Split

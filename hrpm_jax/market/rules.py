@@ -1,0 +1,35 @@
+"""A market's charges and limits, as arrays."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from hrpm_jax.config import Settings
+from hrpm_jax.market.wide import Wide
+from hrpm_jax.stats.metrics import DAYS_A_YEAR
+
+
+class Rules(NamedTuple):
+    buy_fee: Wide
+    sale_fee: Wide
+    """Commission and the tax on sales."""
+    pace_charge: Float[Array, ""]
+    size_charge: Float[Array, ""]
+    borrow_fee: Float[Array, ""]
+    """On the value sold short, for the days from one trading day to the next."""
+    shorting: Bool[Array, ""]
+    gross_exposure: Float[Array, ""]
+
+    @staticmethod
+    def of(settings: Settings) -> "Rules":
+        market = settings.market
+        return Rules(
+            Wide.from_host(market.commission),
+            Wide.from_host(market.commission + market.sales_tax),
+            jnp.float32(market.pace_charge),
+            jnp.float32(market.size_charge),
+            jnp.float32(market.borrow_fee * settings.portfolio.period / DAYS_A_YEAR),
+            jnp.bool_(market.shorting),
+            jnp.float32(market.gross_exposure),
+        )
