@@ -18,8 +18,6 @@ from hrpm_jax.workflows.executor import executor_learner, fit_executor
 from hrpm_jax.workflows.samples import draw_samples
 from hrpm_jax.workflows.study import Study
 
-# The replay learner's best settings of those that docs/execution.md lists.
-TUNED_REPLAY = {"priority": 0, "learning_rate": 1e-3}
 BUDGETS = {"grid": (15, 25, 50, 100, 200, 400), "replay": (5_000, 20_000, 60_000)}
 
 
@@ -27,7 +25,7 @@ def result(study, samples, learner, updates, seed):
     with tempfile.TemporaryDirectory() as folder:
         changes = {
             "execution": {"learner": learner, "updates": updates},
-            "replay": TUNED_REPLAY | {"updates": updates},
+            "replay": {"updates": updates},
         }
         study = replace(study, settings=override(study.settings, changes | {"out": folder, "seed": seed, "seeds": 1}))
         curve = fit_executor(study, executor_learner(study, samples)).curve

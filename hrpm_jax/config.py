@@ -120,7 +120,7 @@ class DuelingDqnSettings(ReplaySettings):
 
     updates: Count = 2000
     """Gradient steps."""
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 3e-3
     """AdamW's peak step size."""
     episodes: Annotated[int, Field(ge=1, le=2**16)] = 64
     """Episodes in flight, each following one stock."""
@@ -138,8 +138,10 @@ class DuelingDqnSettings(ReplaySettings):
     """The Huber loss's threshold, in percent. None is the squared error."""
     centre: Literal["mean", "max"] = "max"
     """What is subtracted from the advantages."""
-    weight_decay: NonNegative = 0.5
+    weight_decay: NonNegative = 2.0
     """AdamW's weight decay."""
+    window_days: Annotated[int, Field(ge=1, le=260)] = 30
+    """Daily bars that it sees."""
     width: Width = 16
     """Units in each of the value and advantage streams."""
     discount: Annotated[float, Field(ge=0, lt=1)] = 0.5
@@ -154,9 +156,9 @@ class DpmSettings(_Section):
     """Daily bars that it sees."""
     updates: Count = 1000
     """Gradient steps."""
-    learning_rate: Positive = 3e-3
+    learning_rate: Positive = 1e-2
     """AdamW's peak step size."""
-    weight_decay: NonNegative = 0.5
+    weight_decay: NonNegative = 2.0
     """AdamW's weight decay."""
     episodes: Width = 4
     """Stretches of training days in a gradient step."""
@@ -198,8 +200,8 @@ class ExecutionSettings(_Section):
     """How far fills may run from the schedule, as a fraction of the order. 1 sets no limit."""
     risk_aversion: Annotated[float, Field(ge=0, le=2500)] = 0.0
     """Brings the schedule forward, for less variance at more cost. 0 is even; 4 is 68% done by half time."""
-    history: Annotated[int, Field(ge=1, le=86_400)] = 16
-    """Past books that the network sees."""
+    history: Annotated[int, Field(ge=1, le=86_400)] = 1
+    """Past steps whose books and trades the network sees, beside the present book."""
     encoder_width: Width = 8
     """Units in the market encoder, which runs once a step."""
     head_width: Width = 32
@@ -246,11 +248,11 @@ class PortfolioSettings(_Section):
     """Daily bars that the network sees."""
     width: Width = 32
     """Units in the evaluator that all stocks share."""
-    discount: Fraction = 0.5
+    discount: Fraction = 0.9
     """Discount per holding period."""
     concentration: Positive = 50.0
     """The exploring Dirichlet's concentration, per asset."""
-    updates: Count = 1000
+    updates: Count = 600
     """Gradient steps."""
     learning_rate: Positive = 3e-3
     """AdamW's peak step size."""
@@ -262,7 +264,7 @@ class PortfolioSettings(_Section):
     """Runs over each stretch. Each is baselined by the others."""
     periods: Annotated[int, Field(ge=1, le=256)] = 3
     """Holding periods in a stretch."""
-    evidence: NonNegative = 2.5
+    evidence: NonNegative = 2.0
     """Standard errors by which a checkpoint must beat the untrained policy, equal weights, to be chosen."""
     learners: tuple[Literal["hrpm", "dueling_dqn", "dpm"], ...] = ("hrpm", "dueling_dqn", "dpm")
     """The allocators to train. The rules are always backtested."""

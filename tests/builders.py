@@ -87,7 +87,8 @@ def book_day(symbol, date, mids, half_spread=0.0, depth=1e8, bids=True, asks=Tru
 
 def history_of(bars=None, books=(), **changes):
     settings = settings_with(**changes)
-    history = build_history(assemble(bars, books), settings)
+    dataset = assemble(bars, books)
+    history = build_history(dataset, settings, range(len(dataset.dates)))
     return history, Terms.of(settings, history)
 
 

@@ -11,7 +11,7 @@ from jax.scipy.special import entr
 from jaxtyping import Array, Float, Int
 
 from hrpm_jax.allocation.brokers import CurveBroker
-from hrpm_jax.allocation.portfolio import Allocator, Past, all_cash, in_proportion, past_at, rebalance
+from hrpm_jax.allocation.portfolio import Allocator, Past, all_cash, in_proportion, past_at, rebalance_one
 from hrpm_jax.config import PortfolioSettings
 from hrpm_jax.data.split import Split
 from hrpm_jax.market import ledger
@@ -88,7 +88,7 @@ class Arena:
         def step(portfolio: Portfolio, row: tuple[Array, Any]) -> tuple[Portfolio, tuple[Any, Array]]:
             day, given = row
             note, target = decide(past_at(bars, day, lookback), ledger.weights(portfolio, bars.close.high[day]), given)
-            after, *_ = rebalance(self.history, self.broker, portfolio, day, target)
+            after, *_ = rebalance_one(self.history, self.broker, portfolio, day, target)
             before, later = ledger.value(portfolio, bars.close[day]), ledger.value(after, bars.close[day + self.period])
             return after, (note, reward(before, later, target, eta))
 

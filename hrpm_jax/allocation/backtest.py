@@ -63,9 +63,7 @@ def run_backtest(
         current = jax.tree.map(lambda field: field[fold], allocators)
         memories, own_targets = zip(*map(jax.vmap(decide), current, memories, weights), strict=True)
         targets = jnp.concatenate(own_targets)
-        portfolios, *both = jax.vmap(lambda held, target: rebalance(history, broker, held, day, target))(
-            portfolios, targets
-        )
+        portfolios, *both = rebalance(history, broker, portfolios, day, targets)
         trades = jax.tree.map(lambda *fields: jnp.stack(fields, axis=1), *both)
         costs = ledger.commission(trades, history.rules), ledger.slippage(trades, bars.close[day + 1][None, None])
         return (list(memories), portfolios), (portfolios, targets, trades, *costs)

@@ -1,10 +1,12 @@
 """Who works the allocator's orders: an executor, its cost curves for training, or a frictionless ideal."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from hrpm_jax.allocation.portfolio import Desk
 from hrpm_jax.execution.evaluate import SIDES, evaluate, pace_paid
@@ -51,15 +53,20 @@ class ExecutorBroker:
             notional = (Wide.of(side * mids) * fills.quantity + fills.premium).sum() * tape.unit
             return side * fills.quantity.sum(), notional, pace_paid(fills, tape, self.terms) * tape.unit.high
 
-        def work(tape: Tape, lots: Array) -> tuple[Array, Wide, Array]:
-            # Both sides run, one with nothing to do, so that all portfolios share the market's encoding.
-            def one_side(side: Array) -> Fill:
+        def work(tape: Tape, lots: Int[Array, " run"]) -> tuple[Array, Wide, Array]:
+            # Both sides run, one with nothing to do, so that all runs share the market's encoding.
+            def one_order(side: Array, lots: Array) -> Fill:
                 order = Order(jnp.maximum(side * lots, 0), *self.terms.window(tape))
                 return rollout(self.executor, tape, side, order, self.terms)[1]
 
-            fills = jax.tree.map(lambda both: both[0] + both[1], jax.vmap(one_side)(jnp.array(SIDES)))
+            both = jax.vmap(jax.vmap(one_order, (None, 0)), (0, None))(jnp.array(SIDES), lots)
             mids = jax.lax.dynamic_slice_in_dim(tape.books.mid, self.terms.opening, self.terms.span + 1)
-            return total(fills, mids, tape, jnp.sign(lots))
+            fills = jax.tree.map(lambda sides: sides[0] + sides[1], both)
+            return jax.vmap(total, (0, None, None, 0))(fills, mids, tape, jnp.sign(lots))
+
+        def work_all(orders: Int[Array, "run stock"]) -> Trades:
+            results = jax.tree.map(jnp.transpose, in_chunks(work, _TAPES_IN_FLIGHT)(tapes, orders.T))
+            return jax.vmap(partial(_charged, history, day))(orders, *results)
 
         def close_out(tape: Tape, book: Book, lots: Array) -> tuple[Array, Wide, Array]:
             fill = match(facing(book, jnp.int32(SELL)), jnp.float32(MARKET), -lots)
@@ -67,7 +74,7 @@ class ExecutorBroker:
 
         return Desk(
             history.bars.open.high[day],
-            lambda orders: _charged(history, day, orders, *in_chunks(work, _TAPES_IN_FLIGHT)(tapes, orders)),
+            work_all,
             lambda orders: _charged(history, day, orders, *jax.vmap(close_out)(tapes, closing, orders)),
             closing.bids.size[:, 0] > 0,
         )
@@ -124,7 +131,7 @@ class CurveBroker:
 
         return Desk(
             bars.open.high[day],
-            lambda orders: fill(orders, self.expected_prices(history, day)),
+            jax.vmap(lambda orders: fill(orders, self.expected_prices(history, day))),
             lambda orders: fill(orders, bars.close.high[day]),
             ~no_bids,
         )
@@ -140,4 +147,4 @@ class InstantBroker:
         def fill(orders: Array) -> Trades:
             return Trades(orders, orders, prices * orders, *jnp.zeros((2, len(orders))))
 
-        return Desk(prices.high, fill, fill, history.bars.tradable[day])
+        return Desk(prices.high, jax.vmap(fill), fill, history.bars.tradable[day])

@@ -24,7 +24,7 @@ _FIRST_MAPS, _SECOND_MAPS, _KERNEL_DAYS = 2, 20, 3
 class Eiie(nn.Module):
     @nn.compact
     def __call__(self, past: Past, weights: Float[Array, " asset"]) -> Float[Array, " asset"]:
-        prices = scaled(jnp.log(past.prices[..., 1:] / past.closes[-1][None, :, None])).transpose(1, 0, 2)
+        prices = scaled(past.prices[..., 1:] / past.closes[-1][None, :, None]).transpose(1, 0, 2)
         hidden = nn.relu(nn.Dense(_FIRST_MAPS)(patches(prices, _KERNEL_DAYS)))
         hidden = nn.relu(nn.Dense(_SECOND_MAPS)(with_extra(hidden, past)))
         scores = nn.Dense(1, kernel_init=nn.initializers.zeros)(jnp.column_stack([hidden, weights[1:]]))[:, 0]

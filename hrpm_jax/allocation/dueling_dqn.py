@@ -29,7 +29,7 @@ class DuelingNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, past: Past, positions: Array) -> tuple[Float[Array, " stock"], Float[Array, "stock action"]]:
-        against_index = jnp.log(past.closes / past.closes[:1]) - (past.benchmark - past.benchmark[0])[:, None]
+        against_index = past.closes / past.closes[:1] * (past.benchmark[0] / past.benchmark)[:, None]
         series = jnp.concatenate([bar_features(past), scaled(against_index).T[..., None]], axis=-1)
         features = with_extra(nn.relu(nn.Dense(_MAPS)(patches(series, _KERNEL_DAYS))), past)
         hidden = nn.relu(nn.Dense(2 * self.width)(jnp.column_stack([features, positions])))
@@ -108,7 +108,7 @@ class DuelingDqn:
             QLearning.of(own, own.episodes),
             jnp.float32(own.discount),
             DuelingNetwork(own.width, 3 if settings.market.shorting else 2),
-            settings.portfolio.window_days,
+            own.window_days,
             own.episodes,
         )
 

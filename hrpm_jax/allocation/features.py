@@ -1,5 +1,6 @@
 """What the learned allocators see of each stock, and the layers that they have in common."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -10,16 +11,17 @@ CASH_SCORE = -3.0
 _PRICE_SCALE = 0.03
 
 
-def scaled(log_ratio: Array) -> Array:
-    """A log price ratio at about unit size, with its tails drawn in."""
-    return jnp.arcsinh(log_ratio / _PRICE_SCALE)
+def scaled(ratio: Array) -> Array:
+    """A price ratio at about unit size, with its tails drawn in. It takes no logs, which are slow here."""
+    change = (ratio - 1) / _PRICE_SCALE
+    return change * jax.lax.rsqrt(1 + jnp.abs(change) / 2)
 
 
 def bar_features(past: Past) -> Float[Array, "stock day 5"]:
-    """X of the high-level state: each bar against the window's first close and first volume, in logs."""
-    prices = scaled(jnp.log(past.prices / past.prices[:1, :, 3:]))
-    volume = past.volume + 0.1 * past.volume.mean(axis=0, keepdims=True) + 1e-9  # the first can be zero
-    return jnp.concatenate([prices, jnp.log(volume / volume[:1])[..., None]], axis=-1).transpose(1, 0, 2)
+    """X of the high-level state: each bar against the window's first close and first volume."""
+    prices = scaled(past.prices / past.prices[:1, :, 3:])
+    volume = 2 * (past.volume - past.volume[:1]) / (past.volume + past.volume[:1] + 1e-9)  # the first can be zero
+    return jnp.concatenate([prices, volume[..., None]], axis=-1).transpose(1, 0, 2)
 
 
 def patches(series: Float[Array, "stock day channel"], days: int) -> Float[Array, "stock place patch"]:

@@ -24,7 +24,7 @@ class Past(NamedTuple):
     """Open, high, low and close."""
     volume: Float[Array, "day stock"]
     benchmark: Float[Array, " day"]
-    """The log of the index."""
+    """The level of the index."""
     extra: Float[Array, "stock column"]
     """The latest values of the user's own columns, standardised on training days."""
     eligible: Bool[Array, " stock"]
@@ -60,9 +60,9 @@ class Desk(NamedTuple):
     opening: Float[Array, " stock"]
     """The prices known when trading starts."""
     work: Callable[[Array], Trades]
-    """Over the trading window."""
+    """Orders of [run, stock], over the trading window. All runs come at once, to share each tape."""
     close_out: Callable[[Array], Trades]
-    """At once, through the closing book."""
+    """One run's orders, through the closing book."""
     sellable: Bool[Array, " stock"]
     """Whether that book has bids."""
 
@@ -103,21 +103,33 @@ def all_cash(capital: Wide, stocks: int) -> Portfolio:
 
 
 def rebalance(
-    history: History, broker: Broker, portfolio: Portfolio, day: Int[Array, ""], target: Float[Array, " asset"]
+    history: History, broker: Broker, portfolios: Portfolio, day: Int[Array, ""], targets: Float[Array, "run asset"]
 ) -> tuple[Portfolio, Trades, Trades]:
-    """Trade through the day after `day`. Returns the new portfolio, the trades and the covering sales.
+    """Trade several portfolios through the day after `day`. Returns them, their trades and their covering sales.
 
     Orders are sized at the decision's close, and buys are cut to what can be afforded at the next open.
     An overdraft is covered through the closing book. If even that cannot, buys are cancelled instead.
     """
     bars, rules, desk = history.bars, history.rules, broker.desk(history, day + 1)
     tradable, closes = bars.tradable[day + 1], bars.close.high[day + 1]
-    orders = ledger.orders_for(portfolio, ledger.permitted(target, rules), bars.close.high[day])
-    trades = desk.work(ledger.affordable(portfolio, jnp.where(tradable, orders, 0), desk.opening, rules))
-    trades = trades._replace(borrow=ledger.borrow_fee(portfolio.lots + trades.lots, closes, rules))
-    traded = ledger.settle(portfolio, trades, rules)
-    sales, covered = ledger.cover(traded, desk.close_out, tradable & desk.sellable, closes, rules)
 
-    trades = ledger.within_means(trades, jnp.where(covered, 0, -traded.cash.high), rules)
-    sales = jax.tree.map(lambda field: jnp.where(covered, field, 0), sales)
-    return ledger.settle(ledger.settle(portfolio, trades, rules), sales, rules), trades, sales
+    def size(portfolio: Portfolio, target: Array) -> Array:
+        orders = ledger.orders_for(portfolio, ledger.permitted(target, rules), bars.close.high[day])
+        return ledger.affordable(portfolio, jnp.where(tradable, orders, 0), desk.opening, rules)
+
+    def close(portfolio: Portfolio, trades: Trades) -> tuple[Portfolio, Trades, Trades]:
+        trades = trades._replace(borrow=ledger.borrow_fee(portfolio.lots + trades.lots, closes, rules))
+        traded = ledger.settle(portfolio, trades, rules)
+        sales, covered = ledger.cover(traded, desk.close_out, tradable & desk.sellable, closes, rules)
+        trades = ledger.within_means(trades, jnp.where(covered, 0, -traded.cash.high), rules)
+        sales = jax.tree.map(lambda field: jnp.where(covered, field, 0), sales)
+        return ledger.settle(ledger.settle(portfolio, trades, rules), sales, rules), trades, sales
+
+    return jax.vmap(close)(portfolios, desk.work(jax.vmap(size)(portfolios, targets)))
+
+
+def rebalance_one(
+    history: History, broker: Broker, portfolio: Portfolio, day: Int[Array, ""], target: Float[Array, " asset"]
+) -> tuple[Portfolio, Trades, Trades]:
+    results = rebalance(history, broker, jax.tree.map(lambda field: field[None], portfolio), day, target[None])
+    return jax.tree.map(lambda field: field[0], results)

@@ -14,6 +14,9 @@ from hrpm_jax.execution.practice import Practice, Task
 from hrpm_jax.rl.learner import Adam, State
 from hrpm_jax.rl.qlearning import Experience, QLearning, Transition
 
+_VALUE_SCALE = 0.1
+"""A state's value is hundreds of times an advantage. Unscaled, its gradients swamp theirs."""
+
 
 class Position(NamedTuple):
     """A state, by reference: replay stores where to find the market's features, not the features."""
@@ -100,7 +103,9 @@ class ReplayLearner:
 
     def _branches(self, params: Any, position: Position) -> tuple[Array, list[Array]]:
         choice, pace = self._choose(params, position), position.even_pace
-        return choice.streams.value * position.remaining / pace, [branch / pace for branch in choice.advantages]
+        return _VALUE_SCALE * choice.streams.value * position.remaining / pace, [
+            branch / pace for branch in choice.advantages
+        ]
 
     def _step(
         self, params: Any, position: Position, key: PRNGKeyArray, model: Array, update: Array

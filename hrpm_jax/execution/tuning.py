@@ -31,7 +31,7 @@ def tuned_rules(tapes: Tape, sizes: Float[Array, " size"], terms: Terms) -> dict
     rules: dict[str, Any] = {"market": MarketOrder(), "twap": Twap()}
     for name, (rule, values) in _CANDIDATES.items():
         fields = np.array(list(itertools.product(*values)), np.float32).T
-        best = np.asarray(_mean_markouts(rule(*fields), tapes, sizes, terms)).argmin(axis=0)
+        best = np.asarray(_mean_markouts(rule(*fields), tapes, sizes, terms)).argmin(axis=1)
         rules[name] = rule(*fields[:, best])
     return rules | {"nevmyvaka": Nevmyvaka(_backward_induction(tapes, sizes, terms))}
 
@@ -45,11 +45,10 @@ def evaluate_tuned(rule: Any, tapes: Tape, sizes: Float[Array, " size"], terms: 
 
 
 @jax.jit
-def _mean_markouts(candidates: Any, tapes: Tape, sizes: Array, terms: Terms) -> Float[Array, "candidate size"]:
+def _mean_markouts(candidates: Any, tapes: Tape, sizes: Array, terms: Terms) -> Float[Array, "size candidate"]:
     def on(tape: Tape, side: Array) -> Array:
-        return jax.vmap(lambda rule: jax.vmap(lambda size: costs_of(rule, tape, side, size, terms).markout_bps)(sizes))(
-            candidates
-        )
+        each = jax.vmap(costs_of, (0, None, None, None, None))  # the long axis innermost, where it vectorises
+        return jax.vmap(lambda size: each(candidates, tape, side, size, terms).markout_bps)(sizes)
 
     return over_tapes(on, tapes).mean(axis=(0, 1))
 
@@ -72,9 +71,10 @@ def _backward_induction(tapes: Tape, sizes: Array, terms: Terms) -> Float[Array,
             return outcome.markout / (parent.quantity * tape.books.mid[parent.start]) + left
 
         def on(tape: Tape, side: Array) -> Array:
-            over_prices = jax.vmap(partial(cost, tape, side), (None, None, None, 0))
-            over_shares = jax.vmap(over_prices, (None, None, 0, None))
-            return jax.vmap(over_shares, (0, 0, None, None))(sizes, to_go, shares[1:], jnp.asarray(_TABLE_POSITIONS))
+            size, share, position = jnp.indices((len(sizes), _TABLE_INVENTORIES, len(_TABLE_POSITIONS)))
+            cases = sizes[size], to_go[size], shares[1 + share], jnp.asarray(_TABLE_POSITIONS)[position]
+            flat = (case.reshape(size.size, *case.shape[3:]) for case in cases)
+            return jax.vmap(partial(cost, tape, side))(*flat).reshape(size.shape)
 
         costs = over_tapes(on, tapes).mean(axis=(0, 1))
         return jnp.pad(costs.min(axis=-1), ((0, 0), (1, 0))), jnp.asarray(_TABLE_POSITIONS)[costs.argmin(axis=-1)]

@@ -84,9 +84,9 @@ def _standardised(extra: np.ndarray, training_days: range) -> np.ndarray:
 
 
 def _benchmark(dataset: Dataset) -> np.ndarray:
-    """The log of the index. On days that it does not cover, the stocks' mean return stands in."""
+    """The index, from 1. On days that it does not cover, the stocks' mean return stands in."""
     returns = np.ma.masked_invalid(np.diff(np.log(dataset.prices[..., 3]), axis=0)).mean(axis=1).filled(0)
     if dataset.index is not None:
         own = np.diff(np.log(dataset.index))
         returns = np.where(np.isfinite(own), own, returns)
-    return np.append(0, returns.cumsum())
+    return np.exp(np.append(0, returns.cumsum()))

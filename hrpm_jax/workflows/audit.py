@@ -1,7 +1,7 @@
 """`hrpm audit`: scramble everything after chosen moments, and confirm that no earlier decision changes."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from hrpm_jax import config
-from hrpm_jax.allocation.backtest import Record
 from hrpm_jax.config import Settings
 from hrpm_jax.data.dataset import Sources, assemble, read_sources
 from hrpm_jax.execution.evaluate import order_of_size, over_tapes
@@ -65,24 +64,29 @@ def _compare(level: str, moment: str, pairs: list[tuple[np.ndarray, np.ndarray, 
 def audit_allocators(trained: TrainedRun, sources: Sources) -> list[Finding]:
     """Bars are scrambled from a close on, since a simulated book depends on its own day's close.
 
-    Everything derived from the data is derived again, and the whole backtest is run again.
+    Everything derived from the data is derived again, and the whole backtest is run again. The closes
+    alternate between a decision's own and that of the day on which it is traded.
     """
-    study, decisions, findings = trained.study, schedule_of(trained.study).decisions, []
-    chosen = sorted({int(share * len(decisions)) for share in _MOMENTS})
-    with progress_bar("Auditing", len(chosen) + 1) as tick:
-        before = trained.record(trained.history())
+    study, decisions, findings = trained.study, np.array(schedule_of(trained.study).decisions), []
+    days = {decisions[int(share * len(decisions))] + count % 2 for count, share in enumerate(_MOMENTS)}
+
+    def outputs(run: TrainedRun) -> list[tuple[Any, np.ndarray]]:
+        """Arrays, with the day by whose close each of their rows is settled."""
+        history, eves = run.history(), np.arange(len(study.dataset.dates)) - 1
+        record, trailing = run.record(history), (history.bars.usual_volume, history.bars.volatility)
+        traded = [(field, decisions + 1) for field in jax.tree.leaves(record.trades)]
+        return [(record.targets, decisions), *traded, *((field, eves) for field in trailing)]
+
+    with progress_bar("Auditing", len(days) + 1) as tick:
+        before = outputs(trained)
         tick(1)
-        for count in chosen:
-            date = study.dataset.dates[decisions[count]]
-            other = replace(trained, study=Study.of(study.settings, assemble(*scrambled(sources, date))))
-            findings.append(_compare("allocators", str(date), _pairs(before, other.record(other.history()), count)))
+        for day in sorted(days):
+            date = study.dataset.dates[day]
+            after = outputs(replace(trained, study=Study.of(study.settings, assemble(*scrambled(sources, date)))))
+            pairs = [(a, b, int((settled <= day).sum())) for (a, settled), (b, _) in zip(before, after, strict=True)]
+            findings.append(_compare("allocators", str(date), pairs))
             tick(1)
     return findings
-
-
-def _pairs(before: Record, after: Record, count: int) -> list[tuple[np.ndarray, np.ndarray, int]]:
-    trades = zip(jax.tree.leaves(before.trades), jax.tree.leaves(after.trades), strict=True)
-    return [(np.asarray(before.targets), np.asarray(after.targets), count + 1), *((a, b, count) for a, b in trades)]
 
 
 def scrambled(sources: Sources, date: np.datetime64) -> Sources:

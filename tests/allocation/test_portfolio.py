@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hrpm_jax.allocation.brokers import CurveBroker, ExecutorBroker
-from hrpm_jax.allocation.portfolio import rebalance
+from hrpm_jax.allocation.portfolio import rebalance_one
 from hrpm_jax.data.builtin import builtin_bars
 from hrpm_jax.execution.rules import MarketOrder, Twap
 from hrpm_jax.market import ledger
@@ -13,7 +13,7 @@ from hrpm_jax.market.wide import Wide
 from hrpm_jax.workflows.samples import tapes_of
 from tests.builders import NO_IMPACT, book_day, books_at, dates, flat_bars, history_of
 
-step = jax.jit(rebalance)
+step = jax.jit(rebalance_one)
 KEY = jax.random.PRNGKey(0)
 
 
@@ -107,9 +107,23 @@ def test_the_cost_curves_cost_what_the_executor_does():
     def round_trip(broker):
         def cost(day):
             lots = (0.03 * history.bars.usual_volume[day]).astype(jnp.int32)
-            both = [broker.desk(history, day).work(orders) for orders in (lots, -lots)]
+            both = [broker.desk(history, day).work(orders[None]) for orders in (lots, -lots)]
             return sum(trades.notional.high + trades.impact for trades in both) / (lots * history.bars.open.high[day])
 
         return jax.lax.map(cost, jnp.arange(300, 400)).mean()
 
     assert round_trip(curves) == pytest.approx(float(round_trip(ExecutorBroker(Twap(), terms, KEY))), rel=0.03)
+
+
+def test_a_short_pays_its_borrow_fee_and_gains_from_a_fall():
+    after, trades, _ = trade(books_at([[100], [100]]), 10_000, [0], [1.5, -0.5], shorting=True, borrow_fee=0.042)
+    assert (after.lots.tolist(), trades.borrow.tolist()) == ([-50], pytest.approx([5000 * 0.042 * 6 / 252]))
+    assert ledger.value(after, Wide.from_host([90])).to_host() == pytest.approx(10_000 + 500 - 10 - 5)
+
+
+def test_a_day_locked_at_its_limit_fills_no_buy_in_simulation_or_in_training():
+    history, terms = history_of(flat_bars([[100, 100], [110, 105]]), market={"price_limit": 0.1, "session_minutes": 5})
+    held = Portfolio(Wide.from_host(1e5), jnp.zeros(2, jnp.int32))
+    for broker in (ExecutorBroker(Twap(), terms, KEY), CurveBroker.costless()):
+        _, trades, _ = step(history, broker, held, 0, jnp.array([0.5, 0.25, 0.25]))
+        assert (trades.ordered.tolist(), trades.lots.tolist()) == ([250, 250], [0, 250])

@@ -2,28 +2,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hrpm_jax.allocation.network import Hrpm
 
-from hrpm_jax.allocation.brokers import CURVE_SIZES, CurveBroker
-from hrpm_jax.allocation.portfolio import all_cash, past_at, rebalance
-from hrpm_jax.allocation.reinforce import Reinforce, advantages, returns_to_go, reward
+from hrpm_jax.allocation.arena import Arena, reward
+from hrpm_jax.allocation.brokers import CurveBroker
+from hrpm_jax.allocation.portfolio import all_cash, past_at, rebalance_one
+from hrpm_jax.allocation.reinforce import Reinforce, advantages, returns_to_go
 from hrpm_jax.data.split import Split
 from hrpm_jax.market import ledger
 from hrpm_jax.market.wide import Wide
 from hrpm_jax.workflows.loop import check_updates, train_learner
 from tests.builders import NO_IMPACT, flat_bars, history_of, settings_with
 
-FREE = CurveBroker(jnp.zeros((2, len(CURVE_SIZES))), jnp.float32(0.5))
+FREE = CurveBroker.costless()
 DAYS, STOCKS = 240, 4
 
 
 def weights_learned(tmp_path, returns, volume=1e9, eta=0.0):
-    """The targets on test days of an allocator trained by the default settings, but for fewer updates."""
+    """The targets on test days of an allocator trained by the default settings."""
     history, _ = history_of(flat_bars(100 * np.cumprod(1 + returns, axis=0), volume), market=NO_IMPACT)
-    settings = settings_with(portfolio={"eta": eta, "updates": 300}).portfolio
-    learner = Reinforce.of(settings, history, FREE, Split(range(144), range(144, 200), range(200, DAYS)))
-    best = train_learner(learner, [0], check_updates(300, 3), settings.evidence, tmp_path / "allocator.npz").best
-    allocator = Hrpm(jax.tree.map(lambda field: field[0], best), learner.network)
+    settings = settings_with(portfolio={"eta": eta})
+    arena = Arena.of(settings.portfolio, history, FREE, Split(range(144), range(144, 200), range(200, DAYS)))
+    learner, marks = Reinforce.of(settings, arena), check_updates(settings.portfolio.updates, 3)
+    best = train_learner(learner, [0], marks, settings.portfolio.evidence, tmp_path / "hrpm.npz").best
+    allocator = learner.allocator(jax.tree.map(lambda field: field[0], best))
 
     def decide(held, day):
         return (allocator.decide(None, past_at(history.bars, day, 10), held)[1],) * 2
@@ -61,7 +62,7 @@ def test_the_entropy_bonus_gives_the_weights_that_eq_4_implies(tmp_path):
 
 def test_a_one_hot_target_reaches_the_ledger_whole():
     history, _ = history_of(flat_bars(np.full((12, 23), 10.0)), market=NO_IMPACT)
-    after, *_ = rebalance(history, FREE, all_cash(Wide.from_host(1e7), 23), 10, jax.nn.one_hot(5, 24))
+    after, *_ = rebalance_one(history, FREE, all_cash(Wide.from_host(1e7), 23), 10, jax.nn.one_hot(5, 24))
     assert ledger.weights(after, history.bars.close.high[11])[5] == pytest.approx(1, abs=1e-4)
 
 

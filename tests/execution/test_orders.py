@@ -34,6 +34,7 @@ EXECUTORS = {
     "submit_and_leave": SubmitAndLeave(-1.0),
     "nevmyvaka": Nevmyvaka(jnp.array([[-2.0, -1.0], [0.0, 1.0]])),
     "bdq": network(seed=1),
+    "bdq seeing the whole day": network(seed=1, history=60),
 }
 
 

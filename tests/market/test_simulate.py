@@ -46,6 +46,16 @@ def test_calibration_recovers_the_coefficients_that_made_the_books():
     np.testing.assert_allclose(fitted[4:], truth[4:], atol=0.07)
 
 
+def test_books_obey_price_limits():
+    history, _ = history_of(BARS, market={"price_limit": 0.02})
+    tapes = jax.device_get(tapes_of(history, KEY, DAYS, STOCKS))
+    low, high = (np.asarray(history.bars.limits[DAYS, 0]) / tapes.unit.high[:, None]).T[..., None, None]
+    for side in tapes.books[2:]:
+        assert ((side.price >= low * (1 - 1e-6)) & (side.price <= high * (1 + 1e-6))).all()
+    at_the_top = tapes.books.mid >= high[..., 0] * (1 - 1e-7)
+    assert at_the_top.any() and not tapes.books.asks.size[at_the_top].any()
+
+
 def assert_nothing_is_given_away(study, every):
     _, momentum, contrarian, resting = leak_figures(study, every)
     assert max(momentum, contrarian) < 1

@@ -1,0 +1,32 @@
+"""The programs lower for accelerators, with nothing in them that those lack or run badly."""
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks import optimum
+from hrpm_jax.allocation.backtest import Schedule, run_backtest
+from hrpm_jax.allocation.brokers import ExecutorBroker
+from hrpm_jax.allocation.rules import rules_of
+from hrpm_jax.data.builtin import builtin_bars
+from hrpm_jax.execution.bdq import Bdq
+from hrpm_jax.execution.grid import GridLearner
+from hrpm_jax.execution.practice import Practice
+from hrpm_jax.market.wide import Wide
+from hrpm_jax.rl.learner import advance
+from tests.builders import history_of
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_training_and_backtests_need_no_float64_and_no_host(platform):
+    tapes, settings, (history, terms) = optimum.market(4, 2, 0), optimum.SETTINGS, history_of(builtin_bars())
+    learner = GridLearner.of(settings.execution, Practice.of(settings, tapes, tapes, optimum.TERMS, 1))
+    state = jax.eval_shape(learner.init, jax.random.PRNGKey(0))
+    broker = ExecutorBroker(Bdq(learner.practice.policy, state.params), terms, jax.random.PRNGKey(0))
+    rules, schedule = list(rules_of(settings).values()), Schedule(range(100, 200), 6)
+    for traced in (
+        jax.jit(advance).trace(learner, state, np.int32(1)),
+        run_backtest.trace(history, broker, rules, Wide.from_host(1e7), schedule),
+    ):
+        program = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert "stablehlo.while" in program and "f64" not in program and "callback" not in program
