@@ -68,9 +68,8 @@ def main(
     for name in LEARNERS if results else ():
         gaps = [arr[name] - arr["ucrp"] for arr, _ in results]
         claims = sum(verdicts[name]["low"] > 0 for _, verdicts in results)
-        say(
-            f"{name} on {walks} random walks: {claims} verdicts of an edge; ARR less ucrp's {np.mean(gaps):+.2%}, at worst {min(gaps):+.2%}"
-        )
+        say(f"{name} on {walks} random walks: {claims} verdicts of an edge.")
+        say(f"  Its ARR less ucrp's: {np.mean(gaps):+.2%} on average, and {min(gaps):+.2%} at worst.")
 
 
 if __name__ == "__main__":

@@ -226,12 +226,12 @@ class ExecutionSettings(_Section):
     """Training marks each fill against the mid this much later. A whole day gives the paper's reward."""
     exact_mark_minutes: Positive = 1.5
     """How much of that move is taken as recorded. The rest is replaced by its forecast, to cut noise."""
-    evidence: NonNegative = 1.0
+    evidence: Annotated[float, Field(ge=0, le=6)] = 1.0
     """Standard errors by which a checkpoint must beat the schedule on validation days to be chosen."""
     sizes: Sizes = (0.001, 0.01, 0.05)
     """Order sizes on which executors are compared, as fractions of daily volume."""
     simulated_days: Annotated[int, Field(ge=1, le=100_000)] = 512
-    """The most simulated stock-days in each of training and testing. Validation takes a quarter as many."""
+    """The most simulated stock-days, up to a million steps, in each of training and testing. Validation has 1/4."""
 
 
 @dataclass(frozen=True)
@@ -264,7 +264,7 @@ class PortfolioSettings(_Section):
     """Runs over each stretch. Each is baselined by the others."""
     periods: Annotated[int, Field(ge=1, le=256)] = 3
     """Holding periods in a stretch."""
-    evidence: NonNegative = 2.0
+    evidence: Annotated[float, Field(ge=0, le=6)] = 2.0
     """Standard errors by which a checkpoint must beat the untrained policy, equal weights, to be chosen."""
     learners: tuple[Literal["hrpm", "dueling_dqn", "dpm"], ...] = ("hrpm", "dueling_dqn", "dpm")
     """The allocators to train. The rules are always backtested."""

@@ -1,5 +1,6 @@
 """Users' daily bars, checked and put on one adjusted basis."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -44,11 +45,36 @@ def read_bars(paths: Sequence[Path], settings: DataSettings) -> pa.Table:
 
     The columns of `settings.extra_columns` follow. Days without a close are left out.
     """
-    tables = []
+    tables, raw = [], defaultdict(list)
     for path in files.table_files(paths):
-        stored = store.read_stored(path, "bars")
-        tables += _read_raw(path, settings) if stored is None else [_with_columns(stored, path, settings)]
-    return store.stamped(_without_repeats(pa.concat_tables(tables), ", ".join(map(str, paths))), "bars")
+        if (stored := store.read_stored(path, "bars")) is not None:
+            tables.append((_with_columns(stored, path, settings), True))
+            continue
+        for symbol, bars in _read_raw(path, settings):
+            raw[symbol, tuple(bars)].append(bars | {"path": np.full(len(bars["date"]), path)})
+    tables += [_one_symbol(symbol, parts) for (symbol, _), parts in raw.items()]
+    # Rows that are known to be on one basis share a number. Between any others, a jump may be a split.
+    numbered = [
+        table.append_column("basis", pa.repeat(float(number) if adjusted else np.nan, len(table)))
+        for number, (table, adjusted) in enumerate(tables)
+    ]
+    source = ", ".join(map(str, paths[:3])) + ", ..." * (len(paths) > 3)
+    merged = _without_repeats(pa.concat_tables(numbered), source)
+    refuse_splits(merged, source, settings, trusted=np.diff(merged["basis_max"].to_numpy()) == 0)
+    return store.stamped(merged.drop_columns("basis_max"), "bars")
+
+
+def refuse_splits(bars: pa.Table, source: str, settings: DataSettings, trusted: np.ndarray | bool = False) -> None:
+    """Refuse overnight jumps of the size of a split, unless the user confirms them. Bars are in order."""
+    symbols, dates, opens, closes = (bars[name].to_numpy() for name in ("symbol", "date", "open", "close"))
+    jumps = (np.abs(np.log(opens[1:] / closes[:-1])) > np.log(_SPLIT_JUMP)) & (symbols[1:] == symbols[:-1])
+    for row in np.flatnonzero(jumps & np.logical_not(trusted)) + 1:
+        if f"{symbols[row]}:{dates[row]}" not in settings.real_moves:
+            raise DataError(
+                f"{source}: {symbols[row]} on {dates[row]}: the price jumps as in an unadjusted split; give --bars "
+                "with adjusted prices or an 'Adj Close' column, or confirm a real move with "
+                f"--data.real-moves {symbols[row]}:{dates[row]}"
+            )
 
 
 def _extra_names(table: pa.Table, path: Path, settings: DataSettings) -> dict[str, str]:
@@ -70,7 +96,7 @@ def _find(keys: set[str]) -> dict[str, str]:
     return {field: name for field, name in found.items() if name}
 
 
-def _read_raw(path: Path, settings: DataSettings) -> list[pa.Table]:
+def _read_raw(path: Path, settings: DataSettings) -> list[tuple[str, Columns]]:
     table = files.read_table(
         path,
         lambda keys: set(_REQUIRED) <= set(_find(keys)),
@@ -97,15 +123,19 @@ def _read_raw(path: Path, settings: DataSettings) -> list[pa.Table]:
         raise DataError(f"{path}: has a header but no bars")
     distinct, starts = np.unique(symbols[order], return_index=True)
     return [
-        _one_symbol(str(symbol), {field: values[own] for field, values in rows.items()}, path, settings)
+        (str(symbol), {field: values[own] for field, values in rows.items()})
         for symbol, own in zip(distinct, np.split(order, starts[1:]), strict=True)
     ]
 
 
-def _one_symbol(symbol: str, bars: Columns, path: Path, settings: DataSettings) -> pa.Table:
+def _one_symbol(symbol: str, parts: list[Columns]) -> tuple[pa.Table, bool]:
+    """A symbol's rows from all files of one layout, and whether those files said how to adjust them."""
+    order = np.concatenate([part["date"] for part in parts]).argsort(kind="stable")
+    bars = {field: np.concatenate([part[field] for part in parts])[order] for field in parts[0]}
+
     def refuse(bad: np.ndarray, cause: str) -> None:
         if bad.any():
-            raise DataError(f"{path}: {symbol} on {bars['date'][bad][0]}: {cause}")
+            raise DataError(f"{bars['path'][bad][0]}: {symbol} on {bars['date'][bad][0]}: {cause}")
 
     bars["volume"] = np.nan_to_num(bars["volume"])
     for field in (*PRICES, "adjusted_close"):
@@ -120,23 +150,18 @@ def _one_symbol(symbol: str, bars: Columns, path: Path, settings: DataSettings) 
         )
     gaps = np.diff(np.unique(bars["date"])).astype(int)
     if len(gaps) > 2 and np.median(gaps) > 4:
-        raise DataError(f"{path}: {symbol} has a bar every {np.median(gaps):.0f} days; daily bars are needed")
-
-    factor = _adjustment(bars)
-    if factor is None:
-        jump = np.abs(np.log(bars["open"][1:] / bars["close"][:-1])) > np.log(_SPLIT_JUMP)
-        unconfirmed = [f"{symbol}:{date}" not in settings.real_moves for date in bars["date"][1:][jump]]
-        jump[jump] = unconfirmed
-        refuse(
-            np.append(False, jump),
-            "the price jumps as in an unadjusted split; give adjusted prices or an 'Adj Close' column, or "
-            f"confirm a real move with --data.real-moves {symbol}:YYYY-MM-DD",
+        raise DataError(
+            f"{bars['path'][0]}: {symbol} has a bar every {np.median(gaps):.0f} days; daily bars are needed"
         )
-        factor = np.ones(len(bars["close"]))
+
+    adjustment = _adjustment(bars)
+    factor = 1.0 if adjustment is None else adjustment
     columns = {field: bars[field] * factor for field in PRICES}
     extra = {field: values for field, values in bars.items() if field.startswith(_EXTRA)}
     volume = _shares(bars) / factor
-    return pa.table({"symbol": [symbol] * len(volume), "date": bars["date"], **columns, "volume": volume} | extra)
+    return pa.table(
+        {"symbol": [symbol] * len(volume), "date": bars["date"], **columns, "volume": volume} | extra
+    ), adjustment is not None
 
 
 def _adjustment(bars: Columns) -> np.ndarray | None:
@@ -168,7 +193,11 @@ def _shares(bars: Columns) -> np.ndarray:
 
 
 def _without_repeats(bars: pa.Table, source: str) -> pa.Table:
-    bars = bars.group_by(bars.column_names).aggregate([]).sort_by([("symbol", "ascending"), ("date", "ascending")])
+    bars = (
+        bars.group_by(bars.column_names[:-1])
+        .aggregate([("basis", "max")])
+        .sort_by([("symbol", "ascending"), ("date", "ascending")])
+    )
     later, earlier = bars.slice(1), bars.slice(0, len(bars) - 1)
     same_day = pc.and_(*(pc.equal(later[key], earlier[key]) for key in ("symbol", "date")))
     for row in later.filter(same_day).slice(0, 1).to_pylist():

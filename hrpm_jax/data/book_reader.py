@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from hrpm_jax.config import DataSettings
 from hrpm_jax.data import files, store, tapes
+from hrpm_jax.data.bar_reader import NAMES
 from hrpm_jax.data.book_layouts import Layout, layout_of
 from hrpm_jax.data.dates import parse_dates
 from hrpm_jax.data.hours import Hours
@@ -80,10 +81,10 @@ def _read_raw(path: Path, exchange: str | None, settings: DataSettings) -> list[
     days = []
     for symbol, session, rows in _symbol_days(table, events.time, hours, path):
         day = _Events(*(field[rows] for field in events))
-        if layout.cumulative:  # a total that steps back is a late row, not a negative trade
-            total = np.fmax.accumulate(day.trade_size)
-            day = day._replace(trade_size=np.diff(total, prepend=total[0]))
         snapshot_times = hours.snapshot_times(session, settings.step_seconds)
+        if layout.cumulative:  # before the open a total may be yesterday's, and one that steps back is a late row
+            total = np.fmax.accumulate(np.where(day.time >= snapshot_times[0], day.trade_size, np.nan))
+            day = day._replace(trade_size=np.diff(total, prepend=np.nan))
         first, quotes, trades = _resample(day, snapshot_times, np.timedelta64(settings.step_seconds, "s"))
         steps = len(snapshot_times) - 1
         days.append(BookDay(symbol, hours.dates[session], steps, first, quotes, trades if layout.trade_size else None))
@@ -140,9 +141,11 @@ def _events(table: pa.Table, layout: Layout, times: np.ndarray, path: Path, most
 def _symbol_days(table: pa.Table, times: np.ndarray, hours: Hours, path: Path) -> Iterator[tuple[str, int, np.ndarray]]:
     """Each symbol and session with its rows in order of time. Rows of one moment keep their order."""
     names, codes = [re.split(r"[_ ]|-(?=\d{4})", files.stem(path))[0]], np.zeros(len(table), np.int64)
-    if "symbol" in table.column_names:
-        encoded = files.texts(table, "symbol").combine_chunks().dictionary_encode()
+    if column := next((name for name in NAMES["symbol"] if name in table.column_names), None):
+        encoded = files.texts(table, column).combine_chunks().dictionary_encode()
         names, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+    if "" in names:
+        raise DataError(f"{path}: a row has no symbol")
     rows = np.arange(len(table))
     if np.sign(np.diff(times).astype(np.int64)).sum() < 0:  # newest first
         rows = rows[::-1]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hrpm_jax.config import Settings
-from hrpm_jax.data.bar_reader import PRICES, read_bars
+from hrpm_jax.data.bar_reader import PRICES, read_bars, refuse_splits
 from hrpm_jax.data.book_reader import read_books
 from hrpm_jax.data.builtin import builtin_bars
 from hrpm_jax.data.tapes import BookDay
@@ -18,6 +18,7 @@ from hrpm_jax.errors import DataError, SettingsError
 
 TRAILING_DAYS = 20
 _LEAST_VOLATILITY = 1e-3
+_OHLCV = (*PRICES, "volume")
 _STALE_INDEX_DAYS = 7
 _MOST_STOCK_DAYS = 10**8
 
@@ -82,7 +83,10 @@ def read_sources(settings: Settings) -> Sources:
     if settings.data.extra_columns and not settings.bars:
         raise SettingsError("data.extra_columns names columns of the bars, but there is no --bars")
     bars = read_bars(settings.bars, settings.data) if settings.bars else None if settings.books else builtin_bars()
-    return Sources(bars, read_books(settings.books, settings.exchange, settings.data), read_index(settings))
+    books = read_books(settings.books, settings.exchange, settings.data)
+    if bars is None:
+        refuse_splits(_bars_of(books), ", ".join(map(str, settings.books)), settings.data)
+    return Sources(bars, books, read_index(settings))
 
 
 def read_index(settings: Settings) -> pa.Table | None:
@@ -103,13 +107,12 @@ def closes_on(index: pa.Table, dates: np.ndarray) -> np.ndarray:
 
 def assemble(bars: pa.Table | None, books: Sequence[BookDay] = (), index: pa.Table | None = None) -> Dataset:
     """Join bars and books. Without bars, they follow from the books; with them, they set the universe."""
-    own_bars = np.array([_bar_of(book) for book in books]).reshape(-1, 5)
+    separate = bars is not None
     if bars is None:
         for book in books:
             if book.trades is None:
                 raise DataError(f"the books of {book.symbol} have no trades, so its volume must come from --bars")
-        keys = {"symbol": [book.symbol for book in books], "date": np.array([book.date for book in books])}
-        bars = pa.table(keys | dict(zip((*PRICES, "volume"), own_bars.T, strict=True)))
+        bars = _bars_of(books)
     symbols = tuple(sorted(pc.unique(bars["symbol"]).to_pylist()))
     dates, days = np.unique(bars["date"].to_numpy(), return_inverse=True)
     if len(dates) * len(symbols) > _MOST_STOCK_DAYS:
@@ -132,7 +135,7 @@ def assemble(bars: pa.Table | None, books: Sequence[BookDay] = (), index: pa.Tab
     log_range, move = np.log(prices[..., 1] / prices[..., 2]), np.log(prices[..., 3] / prices[..., 0])
     variance = np.where(log_range > 0, (move**2 + log_range**2 / (4 * np.log(2))) / 2, np.log(close / previous) ** 2)
 
-    kept, book_index, basis = _place_books(books, own_bars, symbols, dates, panel)
+    kept, book_index, basis = _place_books(books, symbols, dates, panel, separate)
     return Dataset(
         symbols,
         dates,
@@ -154,6 +157,11 @@ def mids(book: BookDay) -> np.ndarray:
     return np.where((bid > 0) & (ask > 0), (bid + ask) / 2, bid + ask)
 
 
+def _bars_of(books: Sequence[BookDay]) -> pa.Table:
+    keys = {"symbol": [book.symbol for book in books], "date": np.array([book.date for book in books], "datetime64[D]")}
+    return pa.table(keys | dict(zip(_OHLCV, np.reshape([_bar_of(book) for book in books], (-1, 5)).T, strict=True)))
+
+
 def _bar_of(book: BookDay) -> list[float]:
     """The first and last mid, the range of mids and trades, and the volume scaled up to a whole session."""
     mid, trades = mids(book), np.empty((0, 3)) if book.trades is None else book.trades
@@ -172,35 +180,38 @@ def _trailing_mean(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
 
 def _place_books(
     books: Sequence[BookDay],
-    own_bars: np.ndarray,
     symbols: tuple[str, ...],
     dates: np.ndarray,
     panel: np.ndarray,
+    separate: bool,
 ) -> tuple[tuple[BookDay, ...], np.ndarray, np.ndarray]:
     """The books that have a bar, where each belongs, and the factors that put it on the bars' basis.
 
     The price factor comes from the two of the four prices that agree best, since auctions move the
     others. The size factor gives the symbol's earlier books the turnover of their bars, which also
-    makes up for other venues and for sizes in lots.
+    makes up for other venues and for sizes in lots. So beside `separate` bars, a symbol's first book
+    only sets that factor.
     """
     if strangers := sorted({book.symbol for book in books} - set(symbols)):
         raise DataError(f"the books of {', '.join(strangers)} match no symbol in the bars ({', '.join(symbols[:5])})")
     book_index = np.full(panel.shape[:2], -1)
     kept: list[BookDay] = []
     basis, earlier = [], {symbol: np.zeros(2) for symbol in symbols}
-    for book, own in zip(books, own_bars, strict=True):
+    matched = False
+    for book in books:
         day, stock = min(int(np.searchsorted(dates, book.date)), len(dates) - 1), symbols.index(book.symbol)
-        bar = panel[day, stock]
+        bar, own = panel[day, stock], np.array(_bar_of(book))
         if dates[day] != book.date or np.isnan(bar[3]):
+            continue
+        matched, (in_bars, in_books) = True, earlier[book.symbol]
+        earlier[book.symbol] += [bar[3] * bar[4], own[3] * own[4]]
+        if separate and book.trades is not None and not in_bars * in_books:
             continue
         ratios = np.sort(bar[:4] / own[:4])
         price_factor = ratios[np.diff(ratios).argmin() :][:2].mean()
-        turnovers = np.array([bar[3] * bar[4], own[3] * own[4]])
-        in_bars, in_books = earlier[book.symbol] if earlier[book.symbol].all() else turnovers
         basis.append([price_factor, (in_bars / in_books if in_bars * in_books else 1.0) / price_factor])
-        earlier[book.symbol] += turnovers
         book_index[day, stock] = len(kept)
         kept.append(book)
-    if books and not kept:
+    if books and not matched:
         raise DataError(f"no book falls on a day of the bars, which run from {dates[0]} to {dates[-1]}")
     return tuple(kept), book_index, np.array(basis).reshape(-1, 2)

@@ -112,6 +112,7 @@ def numbers(table: pa.Table, column: str, path: Path) -> np.ndarray:
     try:
         if pa.types.is_string(values.type):
             values = pc.utf8_trim_whitespace(values)
+            values = pc.if_else(pc.equal(values, ""), None, values)
         result = pc.cast(values, pa.float64(), safe=False).to_numpy()
     except pa.ArrowException as error:
         raise DataError(

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtr, stdtrit
 
 LEVEL = 0.95
 _DRAWS = 2000
 _LEAST_BLOCKS = 4
+_LEAST_EDGE = 0.01
 
 
 class Estimate(NamedTuple):
@@ -54,7 +55,20 @@ def _around(mean: float, draws: np.ndarray, units: int) -> Estimate:
     return Estimate(mean, mean - reach, mean + reach)
 
 
+def lower_bounds(gains: np.ndarray, evidence: float) -> np.ndarray:
+    """The mean of each row of trials, less `evidence` standard errors, widened by Student's t for few trials."""
+    trials = gains.shape[1]
+    if evidence == 0:
+        return gains.mean(axis=1)
+    if trials < 2:
+        return np.full(len(gains), -np.inf)
+    return gains.mean(axis=1) - stdtrit(trials - 1, ndtr(evidence)) * gains.std(axis=1, ddof=1) / trials**0.5
+
+
 def verdict(edge: Estimate) -> str:
+    """What a yearly edge shows. Two near copies of one portfolio can differ surely, but by too little to matter."""
+    if edge.low * edge.high > 0 and abs(edge.mean) < _LEAST_EDGE:
+        return "no evidence of an edge worth 1% a year"
     if edge.low > 0:
         return "evidence of an edge"
     return "evidence that it does worse" if edge.high < 0 else "no evidence of an edge"

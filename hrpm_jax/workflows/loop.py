@@ -15,6 +15,7 @@ from hrpm_jax.rl.learner import Learner, State, advance
 from hrpm_jax.runs import checkpoints
 from hrpm_jax.runs.folder import curve_path
 from hrpm_jax.runs.writing import write_parquet
+from hrpm_jax.stats.intervals import lower_bounds
 
 _PROGRESS_TICKS = 50
 
@@ -92,14 +93,13 @@ def train_learner(learner: Learner, seeds: Sequence[int], marks: np.ndarray, evi
             curve.seconds[check] = curve.seconds[check - 1] + time.perf_counter() - began
             params, scores = jax.device_get((state.params, _score(learner, state.params)))
             if not all(np.isfinite(array).all() for array in (loss, scores, *jax.tree.leaves(params))):
-                kept = f"; {path} keeps the last good checkpoint" if path.exists() else ""
+                kept = f" {path} keeps the last good checkpoint." if path.exists() else ""
                 raise RunError(
-                    f"the loss of {path.stem} is not a number by update {marks[check]}: lower the learning rate{kept}"
+                    f"the loss of {path.stem} is not a number by update {marks[check]}. "
+                    f"Try a lower learning rate, with another --out.{kept}"
                 )
-            gains = scores - untrained
-            error = gains.std(axis=1) / max(gains.shape[1] - 1, 1) ** 0.5
             curve.loss[check], curve.score[check] = loss, scores.mean(axis=1)
-            curve.merit[check] = gains.mean(axis=1) - evidence * error
+            curve.merit[check] = lower_bounds(scores - untrained, evidence)
             best = _where(curve.chosen == check, params, best)
             checkpoints.save(path, Training(state, best, curve))
     write_parquet(_curve_table(curve, seeds, marks), curve_path(path))

@@ -72,7 +72,10 @@ def equity_table(study: Study, record: Record, runs: Runs, index: np.ndarray | N
 
 
 def _curves(equity: pa.Table) -> list[dict[str, Any]]:
-    return equity.group_by(["strategy", "seed"], use_threads=False).aggregate([("value", "list")]).to_pylist()
+    """Each run's strategy, seed and values, in the order of the runs."""
+    days = len(equity["date"].unique())
+    keys, values = equity.select(["strategy", "seed"])[::days].to_pylist(), equity["value"].to_numpy().reshape(-1, days)
+    return [key | {"values": own} for key, own in zip(keys, values, strict=True)]
 
 
 def metrics_of(equity: pa.Table, record: Record) -> pa.Table:
@@ -86,7 +89,7 @@ def metrics_of(equity: pa.Table, record: Record) -> pa.Table:
         "borrow": np.asarray(trades.borrow, np.float64),
     }
     for run, curve in enumerate(_curves(equity)):
-        values = np.array(curve["value_list"])
+        values = curve["values"]
         row = {"strategy": curve["strategy"], "seed": curve["seed"], **performance(values)}
         if curve["strategy"] != "index":
             row["effective_holdings"] = effective_holdings(np.asarray(record.targets[:, run, 1:], np.float64))
@@ -100,7 +103,7 @@ def verdicts_of(equity: pa.Table, period: int) -> pa.Table:
     """Each strategy's yearly log growth less ucrp's, with its interval and what that shows."""
     growth: dict[str, list[np.ndarray]] = {}
     for curve in _curves(equity):
-        values = np.maximum(curve["value_list"], 1e-9 * curve["value_list"][0])  # shorts can lose everything
+        values = np.maximum(curve["values"], 1e-9 * curve["values"][0])  # shorts can lose everything
         growth.setdefault(curve["strategy"], []).append(DAYS_A_YEAR * np.diff(np.log(values)))
     (baseline,), rows = growth.pop("ucrp"), []
     for strategy, own in growth.items():

@@ -6,12 +6,15 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from hrpm_jax.errors import SettingsError
 from hrpm_jax.market.batching import in_chunks
 from hrpm_jax.market.history import History
 from hrpm_jax.market.tape import Tape
 from hrpm_jax.workflows.study import Study
 
 _LEAST_SIMULATED = 32
+_MOST_SIMULATED_STEPS = 1_000_000
+"""In one part. It keeps the tapes under a gigabyte, however short a step is."""
 
 
 class Sample(NamedTuple):
@@ -39,9 +42,18 @@ def draw_samples(study: Study, parts: Sequence[Sequence[int]] | None = None) -> 
     Where a part has real books, simulated ones are kept from swamping them.
     """
     dataset, most, rng = study.dataset, study.settings.execution.simulated_days, np.random.default_rng(0)
-    chosen = []
+    most = min(most, max(_MOST_SIMULATED_STEPS // study.history.steps, 1))
+    opening = int(study.terms.opening)
+    # Recordings that the trading window misses. The last entry is for a day with no book.
+    missed = [not opening - len(book.quotes) + 1 < book.first < opening + study.terms.span for book in dataset.books]
+    workable, chosen = dataset.tradable & ~np.array([*missed, False])[dataset.book_index], []
     for part, bound in zip(parts or study.split, (most, -(-most // 4), most), strict=True):
-        tradable = (dataset.tradable & np.isin(np.arange(len(dataset.dates)), part)[:, None]).T
+        tradable = (workable & np.isin(np.arange(len(dataset.dates)), part)[:, None]).T
+        if not tradable.any():
+            raise SettingsError(
+                f"execution.window_start_minutes and execution.window_minutes miss every book from "
+                f"{dataset.dates[part[0]]} to {dataset.dates[part[-1]]}"
+            )
         kept = tradable & (dataset.book_index >= 0).T
         others = np.flatnonzero(tradable & ~kept)
         count = min(bound, max(kept.sum(), _LEAST_SIMULATED) if kept.any() else bound, len(others))

@@ -122,3 +122,15 @@ def test_us_bars_agree_with_pandas(shared):
     bars, raw = read_bars([path], DataSettings()), pd.read_csv(path)
     np.testing.assert_allclose(bars["open"], raw["Open"] * raw["Adj Close"] / raw["Close"])
     np.testing.assert_allclose(bars["close"].to_numpy() * bars["volume"].to_numpy(), raw["Close"] * raw["Volume"])
+
+
+def test_splits_are_adjusted_or_refused_across_files(tmp_path):
+    def in_two_files(header, *rows):
+        for name, row in zip("AB", rows, strict=True):
+            (tmp_path / f"{name}.csv").write_text(f"code,date,open,high,low,close,volume,{header}\nX,{row}\n")
+        return read_bars([tmp_path], DataSettings())["close"].to_pylist()
+
+    rows = "2024-01-02,100,100,100,100,1,100", "2024-01-03,50,50,50,50,1,50"
+    assert in_two_files("pre_close", *rows) == [50, 50]
+    with pytest.raises(DataError, match="X on 2024-01-03: the price jumps"):
+        in_two_files("other", *rows)

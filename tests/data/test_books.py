@@ -124,3 +124,10 @@ def test_a_taiwan_day_agrees_with_pandas(shared):
         [at_ten[f"{side}{n}"] for n in range(1, 6)] for side in ("BP", "BV", "SP", "SV")
     ]
     assert day.trades[:, 2].sum() == raw["volume"].max() - raw[raw["time"] <= 90030000]["volume"].max()
+
+
+def test_a_row_after_the_close_leaves_the_next_days_volume_alone_and_tickers_stay_apart(tmp_path):
+    day = ["90005000,100,5,99,1,101,1", "90040000,101,8,99,1,101,1", "133005000,101,900,99,1,101,1"]
+    rows = [f"{ticker},2024-03-0{date},{row}" for ticker in "AB" for date in (4, 5) for row in day]
+    days = read_books(write(tmp_path, rows, "ticker,date,time,lastPx,volume,BP1,BV1,SP1,SV1"), "XTAI", DataSettings())
+    assert [(day.symbol, day.trades[:, 2].sum()) for day in days] == [("A", 3), ("A", 3), ("B", 3), ("B", 3)]

@@ -1,13 +1,15 @@
 import datetime
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from hrpm_jax.config import SplitSettings
-from hrpm_jax.data.dataset import assemble
+from hrpm_jax.data.dataset import assemble, read_sources
 from hrpm_jax.data.split import split_days
+from hrpm_jax.data.tapes import to_table
 from hrpm_jax.errors import DataError
-from tests.builders import book_day, dates, flat_bars
+from tests.builders import book_day, dates, flat_bars, settings_with
 
 
 def test_a_gap_repeats_the_last_close_and_a_late_listing_stays_blank():
@@ -29,8 +31,10 @@ def test_trailing_statistics_agree_with_a_loop_over_earlier_traded_days():
 
 
 def test_a_real_book_is_put_on_the_basis_of_the_bars():
-    books = [book_day("S00", date, [400] * 5, half_spread=1) for date in dates(2)]
-    np.testing.assert_allclose(assemble(flat_bars([[100], [100]], volume=8e8), books).book_basis, [[0.25, 8]] * 2)
+    books = [book_day("S00", date, [400] * 5, half_spread=1) for date in dates(3)]
+    np.testing.assert_allclose(
+        assemble(flat_bars([[100]] * 3, volume=np.array([[8e8], [8e8], [1]])), books).book_basis, [[0.25, 8]] * 2
+    )
 
 
 def test_books_of_an_unknown_symbol_are_refused():
@@ -44,3 +48,10 @@ def test_splits():
     assert split_days(dates(10), chosen) == (range(5), range(5, 7), range(7, 10))
     with pytest.raises(DataError, match="too few days"):
         split_days(dates(6), chosen)
+
+
+def test_a_split_between_two_days_of_books_is_refused(tmp_path):
+    days = [book_day("A", date, [price] * 3, half_spread=1) for date, price in zip(dates(2), (2000, 100), strict=True)]
+    pq.write_table(to_table(days, 30), tmp_path / "tapes.parquet")
+    with pytest.raises(DataError, match="A on 2020-01-07: the price jumps"):
+        read_sources(settings_with(books=tmp_path))

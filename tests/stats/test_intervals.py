@@ -1,6 +1,6 @@
 import numpy as np
 
-from hrpm_jax.stats.intervals import mean_by_blocks, mean_by_days, verdict
+from hrpm_jax.stats.intervals import lower_bounds, mean_by_blocks, mean_by_days, verdict
 
 
 def test_intervals_cover_the_truth_at_their_level_though_a_days_orders_move_together():
@@ -29,3 +29,8 @@ def test_seeds_that_disagree_are_no_evidence():
     assert edge(5, -4, 6, -3) == "no evidence of an edge"
     assert edge(1, 1.1, 0.9, 1) == "evidence of an edge"
     assert edge(-1, -1.1, -0.9, -1) == "evidence that it does worse"
+    assert edge(0.001, 0.001).startswith("no evidence of an edge")
+
+
+def test_one_trial_is_no_evidence():
+    assert [lower_bounds(np.ones((1, 1)), evidence)[0] for evidence in (0, 2)] == [1, -np.inf]

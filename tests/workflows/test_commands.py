@@ -94,6 +94,8 @@ def test_trades_and_closes_alone_rebuild_every_equity_curve(inputs, out):
         np.testing.assert_allclose(
             curve["value"], cash + (shares * closes.loc[curve.index]).sum(axis=1), atol=1e-3, rtol=0
         )
+        yearly = own["commission"].sum() * 252 / (len(curve) - 1) / curve["value"].mean()
+        assert pd.read_csv(out / "metrics.csv", index_col=[0, 1]).loc[run, "commission"] == pytest.approx(yearly)
         assert curve["value"].iloc[0] == curve["cash"].iloc[0] == 3e6
 
 
