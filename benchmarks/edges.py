@@ -67,7 +67,7 @@ def main(
     results = [outcome(market(1000 + seed, 0), executor) for seed in range(first_seed, first_seed + walks)]
     for name in LEARNERS if results else ():
         gaps = [arr[name] - arr["ucrp"] for arr, _ in results]
-        claims = sum(verdicts[name]["low"] > 0 for _, verdicts in results)
+        claims = sum(verdicts[name]["verdict"] == "evidence of an edge" for _, verdicts in results)
         say(f"{name} on {walks} random walks: {claims} verdicts of an edge.")
         say(f"  Its ARR less ucrp's: {np.mean(gaps):+.2%} on average, and {min(gaps):+.2%} at worst.")
 

@@ -20,6 +20,7 @@ from hrpm_jax.market.batching import in_chunks
 from hrpm_jax.market.matching import MARKET, match
 from hrpm_jax.market.tape import facing
 from hrpm_jax.report.console import show_table
+from hrpm_jax.stats.intervals import mean_by_days
 from hrpm_jax.workflows.samples import draw_samples, tapes_of
 from hrpm_jax.workflows.study import Study
 
@@ -86,10 +87,12 @@ def against_real(study, draws=16):
     passive = tuned_rules(train.tapes, study.sizes, study.terms)["passive"]
     for name, run, rule in (("twap", evaluate, Twap()), ("passive", evaluate_tuned, passive)):
         real, *drawn = (
-            np.asarray(run(rule, tapes, study.sizes, study.terms).markout_bps).mean(axis=(0, 1))
+            np.asarray(run(rule, tapes, study.sizes, study.terms).markout_bps).mean(axis=1)
             for tapes in (tapes_of(study.history, key, days, stocks), *simulated)
         )
-        yield from zip([name] * len(real), study.sizes, real, np.mean(drawn, axis=0), strict=True)
+        for place, size in enumerate(study.settings.execution.sizes):
+            mean, _, high = mean_by_days(real[:, place], days)
+            yield [name, f"{size:.1%}", f"{mean:.2f} ±{high - mean:.2f}", f"{np.mean(drawn, axis=(0, 1))[place]:.2f}"]
 
 
 def main(settings):
@@ -105,8 +108,8 @@ def main(settings):
         [symbol, *(f"{field[stock]:.3g}" for field in liquidity)] for stock, symbol in enumerate(study.dataset.symbols)
     ]
     show_table("Coefficients, for turnover in the books' own units", ["symbol", *liquidity._fields], rows)
-    rows = [[name, f"{size:.1%}", f"{real:.2f}", f"{drawn:.2f}"] for name, size, real, drawn in against_real(study)]
-    show_table("Markout in bp after the training days", ["rule", "size", "real books", "simulated books"], rows)
+    header = ["rule", "size", "real books, with a 95% interval", "simulated books"]
+    show_table("Markout in bp after the training days", header, against_real(study))
 
 
 if __name__ == "__main__":

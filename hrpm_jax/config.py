@@ -200,7 +200,7 @@ class ExecutionSettings(_Section):
     """How far fills may run from the schedule, as a fraction of the order. 1 sets no limit."""
     risk_aversion: Annotated[float, Field(ge=0, le=2500)] = 0.0
     """Brings the schedule forward, for less variance at more cost. 0 is even; 4 is 68% done by half time."""
-    history: Annotated[int, Field(ge=1, le=86_400)] = 1
+    history: Annotated[int, Field(ge=1, le=86_400)] = 16
     """Past steps whose books and trades the network sees, beside the present book."""
     encoder_width: Width = 8
     """Units in the market encoder, which runs once a step."""
