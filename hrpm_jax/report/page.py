@@ -54,9 +54,10 @@ def _backtest(folder: Path, stage: dict[str, Any]) -> list[Section]:
     strategy, seed = (metrics[name][0].as_py() for name in ("strategy", "seed"))
     books = f"In this backtest {tables.books_traded(trades)}. {stage['executor_note']}"
     generated = [] if stage["settings"]["bars"] or stage["settings"]["books"] else [Notice(stage["provenance"])]
+    portfolio = stage["settings"]["portfolio"]
     curves = {
-        name: pq.read_table(curve_path(checkpoint_path(folder, name)))
-        for name in stage["settings"]["portfolio"]["learners"]
+        name: [pq.read_table(curve_path(checkpoint_path(folder, name, fold))) for fold in range(portfolio["folds"])]
+        for name in portfolio["learners"]
     }
     sections = [
         Section("Verdict", [*tables.verdict_sentences(verdicts), Notice(books), *generated, *_untrained(curves)]),
@@ -80,7 +81,7 @@ def _backtest(folder: Path, stage: dict[str, Any]) -> list[Section]:
             [
                 Plot(f"The weights of {strategy}, seed {seed}.", plots.weights_over_time(weights, strategy, seed)),
                 Plot(
-                    "Its cost in each trading period. Large costs are compressed.",
+                    "Its cost in each trading period. The first, which buys everything, may run off the scale.",
                     plots.costs_by_period(trades, strategy, seed),
                 ),
             ],
@@ -95,22 +96,24 @@ def _backtest(folder: Path, stage: dict[str, Any]) -> list[Section]:
     learning = [
         Plot(
             f"{name}, in the first fold: a line for each seed, and a dot at the checkpoint chosen.",
-            learning_curves(curve, "validation reward, %"),
+            learning_curves(folds[0], "validation reward, %"),
         )
-        for name, curve in curves.items()
+        for name, folds in curves.items()
     ]
     return [*sections, Section("How the allocators learned", learning)] if learning else sections
 
 
-def _untrained(curves: dict[str, pa.Table]) -> list[str]:
-    """Which seeds were left at their start."""
+def _untrained(curves: dict[str, list[pa.Table]]) -> list[str]:
+    """How many trainings, one for each seed and fold, were left at their start."""
     counts = []
-    for name, curve in curves.items():
-        chosen = curve.filter(curve["chosen"])["update"].to_numpy()
-        counts += [f"{(chosen == 0).sum()} of {len(chosen)} for {name}"] if (chosen == 0).any() else []
-    return [f"Seeds whose training showed no gain on validation days hold equal weights: {', '.join(counts)}."] * bool(
-        counts
-    )
+    for name, folds in curves.items():
+        curve = pa.concat_tables(folds)
+        untrained = curve.filter(curve["chosen"])["update"].to_numpy() == 0
+        if untrained.any():
+            counts.append(f"{untrained.sum()} of {len(untrained)} for {name}")
+    if not counts:
+        return []
+    return [f"A training that showed no gain on validation days is left at equal weights: {', '.join(counts)}."]
 
 
 def _execution(folder: Path) -> Section:

@@ -85,7 +85,8 @@ def costs_by_period(trades: pa.Table, strategy: str, seed: int) -> Figure:
         axes.bar(np.arange(len(dates)) + 1, cost, bottom=np.where(cost < 0, below, above), label=kind)
         above, below = above + cost.clip(min=0), below + cost.clip(max=0)
     axes.set(xlabel="trading period", ylabel="cost, in currency")
-    axes.set_yscale("asinh", linear_width=max(float(np.median(above - below)), 1e-9))
+    if (reach := (above - below)[1:].max(initial=0)) > 0:
+        axes.set_ylim(below[1:].min() - 0.05 * reach, above[1:].max() + 0.25 * reach)
     axes.legend(ncols=4, frameon=False)
     return figure
 
