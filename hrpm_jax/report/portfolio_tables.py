@@ -20,8 +20,8 @@ _EXECUTORS = {"instant": "free instant fills", "market": "one market order", "tw
 
 
 def _mean(values: np.ndarray, form: str, spread: bool = False) -> str:
-    values = values.astype(float)
-    if not np.isfinite(values).all():
+    values = values[np.isfinite(values.astype(float))]  # a seed that stays in cash has no ratios
+    if not len(values):
         return "-"
     return f"{values.mean():{form}}" + (f" ±{values.std(ddof=1):{form}}" if spread and len(values) > 1 else "")
 
