@@ -44,7 +44,9 @@ def main(settings):
         axes.plot(seconds, markout, marker="o", label=learner)
         axes.fill_between(seconds, runs[..., 1].min(axis=1), runs[..., 1].max(axis=1), alpha=0.2)
         rows += [[learner, str(n), f"{s:.2f}", f"{m:.2f}"] for n, s, m in zip(budgets, seconds, markout, strict=True)]
-    axes.set(xscale="log", xlabel="training seconds", ylabel="validation markout, bp (mean and range of seeds)")
+    axes.set(
+        xscale="log", xlabel="training seconds", ylabel="validation markout, bp", title="Mean and range over seeds"
+    )
     axes.legend()
     Path(settings.out).mkdir(parents=True, exist_ok=True)
     figure.savefig(settings.out / "learners.png")

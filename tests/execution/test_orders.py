@@ -139,3 +139,11 @@ def test_any_network_stays_within_the_band(seed):
 def test_risk_aversion_brings_the_schedule_forward():
     _, fills = work(network(risk_aversion=4), tape([QUIET] * 61), BUY, Order(1000, 0, 60), terms(60))
     assert fills.quantity[:30].sum() == round(1000 * (1 - np.sinh(1) / np.sinh(2)))
+
+
+def test_risk_aversion_buys_less_variance_with_more_cost():
+    history, whole_day = history_of(builtin_bars(), market={"session_minutes": 30})
+    tapes = tapes_of(history, jax.random.PRNGKey(0), np.arange(30, 230), np.arange(200) % 8)
+    calm, averse = (evaluate(network(risk_aversion=level), tapes, np.float32([0.05]), whole_day) for level in (0, 25))
+    assert averse.shortfall_bps.std() < 0.7 * calm.shortfall_bps.std()
+    assert averse.shortfall_bps.mean() > calm.shortfall_bps.mean()
