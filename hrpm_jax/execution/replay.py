@@ -49,10 +49,6 @@ class ReplayLearner:
         adam = Adam.of(settings.learning_rate, 0.0, settings.updates)
         return ReplayLearner(practice, adam, QLearning.of(settings, settings.episodes), settings.episodes)
 
-    @property
-    def states_per_update(self) -> int:
-        return self.practice.models * self.rule.batch
-
     def init(self, key: PRNGKeyArray) -> State:
         params_key, episode_key, key = jax.random.split(key, 3)
         params = self.practice.policy.init(params_key, self.practice.models)

@@ -115,9 +115,7 @@ def scrambled(sources: Sources, date: np.datetime64) -> Sources:
 
 def audit_executor(study: Study, executor: Executor) -> list[Finding]:
     """Tapes are scrambled within the day: from a snapshot on, the step's own trades included."""
-    test, terms, findings = draw_samples(study).test, study.terms, []
-    rows = np.unique(np.linspace(0, len(test.days) - 1, _TAPES).astype(int))
-    tapes = jax.tree.map(lambda field: field[rows], test.tapes)
+    tapes, terms, findings = draw_samples(study).test.spread_out(_TAPES).tapes, study.terms, []
     before = _decisions(executor, tapes, study.sizes, terms)
     for step in sorted({int(share * terms.span) for share in _MOMENTS}):
         after = _decisions(executor, _scrambled_tapes(tapes, terms.opening + step), study.sizes, terms)

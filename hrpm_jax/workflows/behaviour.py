@@ -17,12 +17,6 @@ _POLICY_TAPES, _TIMES, _LAGS = 32, 12, np.linspace(-0.9, 0.9, 9, dtype=np.float3
 _EPISODE_TAPES = 2
 
 
-def _spread_out(sample: Sample, count: int) -> tuple[np.ndarray, Tape]:
-    """Tapes from all through the sample, picked without regard to their results."""
-    rows = np.unique(np.linspace(0, len(sample.days) - 1, count).astype(int))
-    return rows, jax.tree.map(lambda field: np.asarray(field)[rows], sample.tapes)
-
-
 @jax.jit
 def _policy(executor: Bdq, tapes: Tape, size: jax.Array, terms: Terms) -> jax.Array:
     """Totals over tapes, as [time, lag, (states, multiples of the pace resting, and crossing)]."""
@@ -55,7 +49,7 @@ def policy_table(study: Study, executor: Bdq, sample: Sample) -> pa.Table:
     """The mean size that rests and that crosses, over the private-state grid, for the middle order size."""
     size = study.settings.execution.sizes[len(study.sizes) // 2]
     totals = np.asarray(
-        _policy(executor, _spread_out(sample, _POLICY_TAPES)[1], size, study.terms), np.float64
+        _policy(executor, sample.spread_out(_POLICY_TAPES).tapes, size, study.terms), np.float64
     ).reshape(-1, 3)
     means = np.divide(totals[:, 1:], totals[:, :1], np.full((len(totals), 2), np.nan), where=totals[:, :1] > 0)
     time, lag = np.indices((_TIMES, len(_LAGS))).reshape(2, -1)
@@ -72,7 +66,7 @@ def _episodes(executor: Bdq, tapes: Tape, size: jax.Array, terms: Terms) -> Fill
 
 def episodes_table(study: Study, executor: Bdq, sample: Sample) -> pa.Table:
     """Every step of a buy and a sale on two test days, with prices for a share."""
-    (rows, tapes), settings = _spread_out(sample, _EPISODE_TAPES), study.settings
+    (days, stocks, tapes), settings = sample.spread_out(_EPISODE_TAPES), study.settings
     size, opening = settings.execution.sizes[len(study.sizes) // 2], int(study.terms.opening)
     fills = jax.device_get(_episodes(executor, tapes, size, study.terms))
     tape, side, step = np.indices(fills.taken.shape).reshape(3, -1)
@@ -80,8 +74,8 @@ def episodes_table(study: Study, executor: Bdq, sample: Sample) -> pa.Table:
     lots = fills.quantity.ravel()
     return pa.table(
         {
-            "symbol": np.array(study.dataset.symbols)[sample.stocks[rows][tape]],
-            "date": study.dataset.dates[sample.days[rows][tape]],
+            "symbol": np.array(study.dataset.symbols)[stocks[tape]],
+            "date": study.dataset.dates[days[tape]],
             "side": np.array(["buy", "sell"])[side],
             "size_adv": np.full(len(tape), size),
             "book": np.where(tapes.real[tape], "real", "simulated"),

@@ -50,9 +50,8 @@ def pretrain_in(study: Study, samples: Samples) -> pa.Table:
 
 def rules_for(study: Study, samples: Samples) -> dict[str, Any]:
     """The rules, tuned on training and validation days."""
-    tapes = jax.tree.map(lambda *parts: np.concatenate(parts), samples.train.tapes, samples.validation.tapes)
-    kept = np.unique(np.linspace(0, len(tapes.stock) - 1, _MOST_TUNING_TAPES).astype(int))
-    return tuned_rules(jax.device_put(jax.tree.map(lambda field: field[kept], tapes)), study.sizes, study.terms)
+    both = jax.tree.map(lambda *parts: np.concatenate(parts), samples.train, samples.validation)
+    return tuned_rules(jax.device_put(both.spread_out(_MOST_TUNING_TAPES).tapes), study.sizes, study.terms)
 
 
 def compare_executors(study: Study, params: Any, samples: Samples) -> pa.Table:

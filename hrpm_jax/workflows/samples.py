@@ -24,6 +24,11 @@ class Sample(NamedTuple):
     stocks: np.ndarray
     tapes: Tape
 
+    def spread_out(self, most: int) -> "Sample":
+        """Up to `most` stock-days from all through the sample, as NumPy arrays."""
+        rows = np.unique(np.linspace(0, len(self.days) - 1, most).astype(int))
+        return jax.tree.map(lambda field: np.asarray(field)[rows], self)
+
 
 class Samples(NamedTuple):
     train: Sample
