@@ -8,7 +8,7 @@ setup: .venv/installed
 
 .tools/bin/uv:
 	$(PYTHON) -m venv .tools
-	.tools/bin/python -m pip install --quiet "uv>=0.9"
+	.tools/bin/python -m pip install --quiet "uv>=0.10"
 
 .venv/installed: pyproject.toml uv.lock | .tools/bin/uv
 	.tools/bin/uv sync --locked --python .tools/bin/python

@@ -1,5 +1,5 @@
 """`python -m hrpm_jax` is `hrpm`."""
 
-from hrpm_jax.cli import main
+from hrpm_jax.cli import run_and_exit
 
-raise SystemExit(main())
+run_and_exit()

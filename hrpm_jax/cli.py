@@ -1,11 +1,13 @@
 """The command line: arguments in, exit status out. JAX is imported only once there is work to do."""
 
 import argparse
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 import tyro
 
@@ -48,6 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("\n".join(lines), file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
     try:
+        gc.set_threshold(200_000)  # imports and tracing make millions of objects, and little garbage
         runtime.configure()
         return (_import if length == 2 else _workflow)(command, words[length:])
     except UserError as error:
@@ -56,6 +59,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Stopped. The same command goes on from the last checkpoint.", file=sys.stderr)
         return 130
+
+
+def run_and_exit(arguments: Sequence[str] | None = None) -> NoReturn:
+    status = main(arguments)
+    gc.freeze()  # spares the interpreter a last walk over every object
+    raise SystemExit(status)
 
 
 def _config_file(words: list[str]) -> tuple[Path | None, list[str]]:

@@ -2,13 +2,15 @@
 
 import dataclasses
 import datetime
+import json
 import tomllib
+import zoneinfo
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from hrpm_jax.errors import SettingsError
 
@@ -24,6 +26,25 @@ Sizes = Annotated[
 ]
 
 
+def _pairs(value: Any) -> Any:
+    """A TOML table, as the NAME=VALUE words that the flag takes."""
+    if not isinstance(value, Mapping):
+        return value
+    words = []
+    for name, each in value.items():
+        if isinstance(each, Mapping):
+            words += [f"{name}.{word}" for word in _pairs(each)]
+        else:
+            words.append(f"{name}={json.dumps(each, default=str) if isinstance(each, list) else each}")
+    return words
+
+
+def _known_zone(name: str) -> str:
+    if name not in zoneinfo.available_timezones():
+        raise ValueError("it is not a time zone such as UTC or Asia/Shanghai")
+    return name
+
+
 class _Section:
     __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -36,10 +57,22 @@ class DataSettings(_Section):
     """Seconds between the executor's decisions. Imported tapes serve any multiple of their own step."""
     levels: Annotated[int, Field(ge=1, le=50)] = 10
     """The most book levels kept on each side."""
-    date_order: Literal["day-first", "month-first"] | None = None
+    columns: Annotated[tuple[Annotated[str, Field(pattern=r"^[^=]+=.+")], ...], BeforeValidator(_pairs)] = ()
+    """Your own column names, each as OURS=YOURS, such as close=Last. In books, {} stands for a level's number."""
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
     """How to read dates such as 01/02/2024 when the file itself does not show it."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark, when the file itself does not show it."""
+    timezone: Annotated[str, AfterValidator(_known_zone)] | None = None
+    """The zone of books' times that have no offset, and the one in which bars that have an offset are dated."""
+    splits: Path | None = None
+    """A table of splits to apply to raw bars: symbol, date (the first day at the new price), ratio (new to old)."""
     real_moves: tuple[str, ...] = ()
-    """Jumps that look like unadjusted splits but really happened, each as SYMBOL:YYYY-MM-DD."""
+    """Jumps that look like unadjusted splits but really happened, each as SYMBOL:YYYY-MM-DD, or SYMBOL, or all."""
+    bad_bars: Literal["refuse", "drop"] = "refuse"
+    """What to do with a bar whose prices are not positive, or not within its range. A dropped day is not traded."""
+    assumed_turnover: Positive = 1e8
+    """The value traded in a day, for bars that have no volume."""
     extra_columns: Annotated[tuple[str, ...], Field(max_length=256)] = ()
     """Other columns of the bars, such as fundamentals, for the learned allocators to see as of each close."""
 
@@ -74,8 +107,8 @@ class MarketSettings(_Section):
     """A year's fee on the value sold short."""
     gross_exposure: Annotated[float, Field(ge=1, le=10)] = 1.0
     """The cap on longs plus shorts, over the portfolio's value."""
-    lot: Count = 1
-    """Shares in a lot. Orders are whole lots."""
+    lot: Annotated[int | float, Field(ge=1e-9, le=10**8)] = 1
+    """Shares in a lot. Orders are whole lots. It is a fraction where sizes are, as for coins."""
     pace_charge: NonNegative = 1.0
     """Step volatilities paid per share for taking all of a step's usual volume. 0 turns it off."""
     size_charge: NonNegative = 0.5

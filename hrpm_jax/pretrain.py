@@ -2,7 +2,7 @@
 
 import sys
 
-from hrpm_jax.cli import main
+from hrpm_jax.cli import run_and_exit
 
 if __name__ == "__main__":
-    raise SystemExit(main(["pretrain", *sys.argv[1:]]))
+    run_and_exit(["pretrain", *sys.argv[1:]])

@@ -5,6 +5,11 @@ import os
 import platformdirs
 
 
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def configure(cache: bool = True) -> None:
     """Use the processor's widest vectors, and keep compiled programs. Call it before importing JAX."""
     if "xla_cpu_prefer_vector_width" not in (flags := os.environ.get("XLA_FLAGS", "")):

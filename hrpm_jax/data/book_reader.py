@@ -1,181 +1,225 @@
-"""Users' order books, reduced to tapes."""
+"""Users' order books, reduced to tapes in bounded memory.
 
-import re
+Sources stream through a `Reducer`, and what is left of each batch waits in a temporary file. Each day is then
+put together from its pieces, so rows may come in any order and a day may span files.
+"""
+
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from hrpm_jax import runtime
 from hrpm_jax.config import DataSettings
-from hrpm_jax.data import files, store, tapes
-from hrpm_jax.data.bar_reader import NAMES
-from hrpm_jax.data.book_layouts import Layout, layout_of
-from hrpm_jax.data.dates import parse_dates
-from hrpm_jax.data.hours import Hours
-from hrpm_jax.data.tapes import BookDay
+from hrpm_jax.data import book_formats, sheets, store, tapes
+from hrpm_jax.data.account import Account
+from hrpm_jax.data.book_layouts import EXPECTED, layout_of
+from hrpm_jax.data.book_rows import Piece, Reducer, counts_up
+from hrpm_jax.data.clocks import SECOND
+from hrpm_jax.data.columns import check_symbols
+from hrpm_jax.data.sheets import Source
+from hrpm_jax.data.spill import Slot, Spill, view
+from hrpm_jax.data.tapes import SIDES, BookDay
 from hrpm_jax.errors import DataError, SettingsError
 
-_EXPECTED = (
-    "a table of order books in a known layout, such as the columns timestamp, bid_price_1, bid_size_1, "
-    "ask_price_1, ask_size_1, trade_price and trade_size"
-)
+Kept = TypeVar("Kept")
+Key = tuple[str, np.datetime64]
+MOST_BOOK_DAYS = 1_000_000
+_MOST_THREADS = 8
+_WHOLE_DAY = 0.95
 
 
-class _Events(NamedTuple):
-    """Source rows: each may carry a book, a trade or both."""
+@dataclass
+class _Recording:
+    """One table's pieces of one symbol's day, in order."""
 
-    time: np.ndarray
-    quotes: np.ndarray
-    trade_price: np.ndarray
-    trade_size: np.ndarray
+    source: str
+    size_field: str | None
+    has_books: bool
+    session_steps: int = 0
+    span: tuple[float, float] = (np.inf, -np.inf)
+    slots: list[tuple[Slot, Slot]] = field(default_factory=list)
 
-
-def read_books(paths: Sequence[Path], exchange: str | None, settings: DataSettings) -> list[BookDay]:
-    """Tapes from raw or imported files, by symbol and date."""
-    found: dict[tuple[str, np.datetime64], list[tuple[Path, BookDay]]] = defaultdict(list)
-    for path in files.table_files(paths):
-        stored = store.read_stored(path, "tapes")
-        days = _read_raw(path, exchange, settings) if stored is None else _restepped(stored, path, settings)
-        days = [day._replace(quotes=day.quotes[..., : settings.levels]) for day in days if len(day.quotes) > 1]
-        if not days:
-            raise DataError(f"{path}: has no step with quotes within the exchange's trading hours")
-        for day in days:
-            found[day.symbol, day.date].append((path, day))
-    for (symbol, date), ((path, day), *others) in found.items():
-        for other_path, other in others:
-            if not all(np.array_equal(*pair) for pair in zip(day[2:], other[2:], strict=True)):  # type: ignore[arg-type]
-                raise DataError(f"{path} and {other_path} both hold {symbol} on {date}; put each day in one file")
-    return [found[key][0][1] for key in sorted(found)]
+    def add(self, piece: Piece, spill: Spill, first: bool = False) -> None:
+        self.session_steps = piece.session_steps
+        self.span = min(self.span[0], piece.span[0]), max(self.span[1], piece.span[1])
+        self.slots.insert(0 if first else len(self.slots), (spill.put(piece.books), spill.put(piece.trades)))
 
 
-def _restepped(stored: pa.Table, path: Path, settings: DataSettings) -> list[BookDay]:
+@dataclass
+class _Table:
+    days: dict[Key, _Recording]
+    fault: str = ""
+    """Why it would be of no use, if none of its symbols gets a tape."""
+
+
+def read_books(
+    sources: Source | Sequence[Source], exchange: str | None, settings: DataSettings, account: Account | None = None
+) -> list[BookDay]:
+    """Tapes from raw or imported books, by symbol and date. Their arrays are paged in from disk as they are used."""
+    with Spill() as spill:
+
+        def park(day: BookDay) -> tuple[Any, ...]:
+            return day[:4], spill.put(day.quotes), None if day.trades is None else spill.put(day.trades)
+
+        parked, mapped = for_each_day(sources, exchange, settings, account or Account(), park), spill.mapped()
+    return [
+        BookDay._make([*keys, view(mapped, quotes), trades and view(mapped, trades)]) for keys, quotes, trades in parked
+    ]
+
+
+def for_each_day(
+    sources: Source | Sequence[Source],
+    exchange: str | None,
+    settings: DataSettings,
+    account: Account,
+    keep: Callable[[BookDay], Kept],
+) -> list[Kept]:
+    """What `keep` makes of each tape, by symbol and date. It is called from several threads."""
+    pool = ThreadPoolExecutor(min(runtime.cores(), _MOST_THREADS))
+    with Spill() as spill:
+        try:
+            scan, tables = partial(_scan, exchange=exchange, settings=settings, account=account, spill=spill), []
+            days: dict[Key, list[_Recording]] = defaultdict(list)
+            for found in pool.map(scan, book_formats.paired(sheets.expand(sources))):
+                tables += found
+                for key, recording in (item for table in found for item in table.days.items()):
+                    days[key].append(recording)
+                _refuse_too_many(days)
+            check_symbols({symbol for symbol, _ in days})
+
+            def finish(key: Key) -> list[Kept]:
+                day = _joined(key, days[key], spill, account)
+                return [] if day is None else [keep(day)]
+
+            results = dict(zip(sorted(days), pool.map(finish, sorted(days)), strict=True))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    taped = {symbol for (symbol, _), kept in results.items() if kept}
+    for table in tables:
+        if not taped & {symbol for symbol, _ in table.days}:
+            raise DataError(table.fault)
+    return [each for kept in results.values() for each in kept]
+
+
+def _refuse_too_many(days: dict[Key, Any]) -> None:
+    if len(days) > MOST_BOOK_DAYS:
+        raise DataError(f"the books have more than the limit of {MOST_BOOK_DAYS:,} stock-days")
+
+
+def _scan(source: Source, exchange: str | None, settings: DataSettings, account: Account, spill: Spill) -> list[_Table]:
+    too_short = f"has no day whose books span a step of {settings.step_seconds} seconds (data.step_seconds)"
+    if (stored := store.read_stored(source, "tapes")) is not None:
+        table = _Table({}, f"{source}: {too_short}")
+        for day in _restepped(stored, str(source), settings):
+            recording = _Recording(str(source), None if day.trades is None else "trade_size", True)
+            table.days[day.symbol, day.date] = recording
+            recording.add(_piece_of(day, settings), spill)
+        return [table]
+    special, tables = book_formats.special_sheet(source), []
+    for sheet in (
+        [special] if special else sheets.open_sheets(source, lambda header: bool(layout_of(header, settings)), EXPECTED)
+    ):
+        layout = layout_of(sheet.header, settings, sheet.name)
+        assert layout is not None
+        if exchange is None:
+            raise SettingsError(
+                f"{sheet.name}: raw books need --exchange, such as XNYS or XTAI, for their trading hours"
+            )
+        reducer = Reducer(sheet, layout, exchange, settings, account)
+        days: dict[Key, _Recording] = defaultdict(partial(_Recording, sheet.name, layout.size_field, layout.levels > 0))
+        for piece in reducer.pieces():
+            days[piece.symbol, piece.date].add(piece, spill, first=bool(reducer.newest_first))
+            _refuse_too_many(days)
+        rows, outside, sound = (reducer.tally[name] for name in ("rows", "outside", "sound"))
+        if reducer.local and not special and rows > outside > rows / 2:
+            raise DataError(
+                f"{sheet.name}: {outside / rows:.0%} of its rows are outside the trading hours of {exchange}, if its "
+                "times are the exchange's own; say which they are with --data.timezone, such as UTC or America/New_York"
+            )
+        fault = too_short if sound else f"has no sound quotes within the trading hours of {exchange}"
+        tables.append(
+            _Table(days, f"{sheet.name}: {fault if layout.levels else 'holds trades, and no books go with them'}")
+        )
+    return tables
+
+
+def _restepped(stored: pa.Table, source: str, settings: DataSettings) -> Iterator[BookDay]:
     step_seconds = store.stamp_of(stored)["step_seconds"]
     every, rest = divmod(settings.step_seconds, step_seconds)
     if rest:
         raise SettingsError(
             f"data.step_seconds = {settings.step_seconds} is not a multiple of the {step_seconds} seconds "
-            f"at which {path} was imported"
+            f"at which {source} was imported"
         )
-    return [tapes.coarsened(day, every) for day in tapes.from_table(stored)]
+    return (tapes.coarsened(day, every) for day in tapes.from_table(stored))
 
 
-def _read_raw(path: Path, exchange: str | None, settings: DataSettings) -> list[BookDay]:
-    table = files.read_table(path, lambda keys: layout_of(keys) is not None, _EXPECTED)
-    layout = layout_of(set(table.column_names))
-    assert layout is not None
-    if exchange is None:
-        raise SettingsError(f"{path}: raw books need --exchange, such as XNYS or XTAI, for their trading hours")
-    table = table.filter(pc.is_valid(table[layout.time]))
-    if not len(table):
-        raise DataError(f"{path}: has a header but no rows")
-    times = _times(table, layout, path, settings)
-    bounds = pc.min_max(times.cast(pa.timestamp("us")))
-    hours = Hours(exchange, *(np.datetime64(bounds[end].as_py(), "D") for end in ("min", "max")))
-    if times.type.tz is None:
-        times = pc.assume_timezone(times, hours.zone, ambiguous="latest", nonexistent="latest")
-    events = _events(table, layout, times.to_numpy(zero_copy_only=False), path, settings.levels)
-    days = []
-    for symbol, session, rows in _symbol_days(table, events.time, hours, path):
-        day = _Events(*(field[rows] for field in events))
-        snapshot_times = hours.snapshot_times(session, settings.step_seconds)
-        if layout.cumulative:  # before the open a total may be yesterday's, and one that steps back is a late row
-            total = np.fmax.accumulate(np.where(day.time >= snapshot_times[0], day.trade_size, np.nan))
-            day = day._replace(trade_size=np.diff(total, prepend=np.nan))
-        first, quotes, trades = _resample(day, snapshot_times, np.timedelta64(settings.step_seconds, "s"))
-        steps = len(snapshot_times) - 1
-        days.append(BookDay(symbol, hours.dates[session], steps, first, quotes, trades if layout.trade_size else None))
-    return days
-
-
-def _times(table: pa.Table, layout: Layout, path: Path, settings: DataSettings) -> pa.Array:
-    """Microsecond timestamps, rounded up. Those without a zone are the exchange's local time."""
-    if layout.clock == "epoch_ms":
-        milliseconds = files.numbers(table, layout.time, path)
-        if not ((milliseconds > 1e11) & (milliseconds < 1e13)).all():
-            raise DataError(f"{path}: column {layout.time!r} must hold milliseconds since 1970")
-        return pa.array(milliseconds.astype(np.int64) * 1000, pa.timestamp("us", "UTC"))
-    if layout.clock == "hmmssmmm":
-        assert layout.date is not None
-        hour, rest = np.divmod(files.numbers(table, layout.time, path).astype(np.int64), 10**7)
-        minute, millisecond = np.divmod(rest, 10**5)
-        if ((hour < 0) | (hour > 23) | (minute > 59) | (millisecond >= 60_000)).any():
-            raise DataError(f"{path}: column {layout.time!r} must hold times such as 90008110 for 9:00:08.110")
-        since_midnight = ((hour * 60 + minute) * 60_000 + millisecond).astype("timedelta64[ms]")
-        dates = parse_dates(files.texts(table, layout.date), path, settings.date_order)
-        return pa.array((dates + since_midnight).astype("datetime64[us]"))
-    column = table[layout.time].combine_chunks()
-    try:
-        if not pa.types.is_timestamp(column.type):
-            column = files.texts(table, layout.time).combine_chunks()
-            has_offset = re.search(r":\d\d(\.\d+)?(Z|[+-][\d:]+)$", column[0].as_py())
-            column = column.cast(pa.timestamp("ns", "UTC" if has_offset else None))
-        zone = "UTC" if column.type.tz else None
-        column = pc.ceil_temporal(column.cast(pa.timestamp("ns", zone)), unit="microsecond")
-        return column.cast(pa.timestamp("us", zone))
-    except pa.ArrowException as error:
-        raise DataError(
-            f"{path}: column {layout.time!r} must hold times such as 2024-01-31 09:30:00 ({error})"
-        ) from None
-
-
-def _events(table: pa.Table, layout: Layout, times: np.ndarray, path: Path, most_levels: int) -> _Events:
-    keys = set(table.column_names)
-    levels = next((n for n in range(most_levels) if not keys.issuperset(layout.levels(n + 1))), most_levels)
-    quotes = np.empty((4, levels, len(table)))
-    for level in range(levels):
-        for side, name in enumerate(layout.levels(level + 1)):
-            quotes[side, level] = files.numbers(table, name, path)
-    trade_price, trade_size = (
-        files.numbers(table, name, path) if name else np.zeros(len(table))
-        for name in (layout.trade_price, layout.trade_size)
+def _piece_of(day: BookDay, settings: DataSettings) -> Piece:
+    step, quotes = settings.step_seconds * SECOND, day.quotes[..., : settings.levels]
+    trades = np.empty((0, 3)) if day.trades is None else day.trades
+    snapshots, ends = day.first + np.arange(len(quotes)), day.first + 1 + trades[:, 0]
+    books = np.column_stack([snapshots * step, snapshots, quotes.reshape(len(quotes), len(SIDES) * quotes.shape[2])])
+    span = day.first * step, (day.first + len(quotes) - 1) * step
+    return Piece(
+        day.symbol, day.date, day.session_steps, span, books, np.column_stack([ends * step, ends, trades[:, 1:]])
     )
-    if (quotes < 0).any() or (trade_price < 0).any():
-        raise DataError(f"{path}: holds a negative price or size")
-    return _Events(times, quotes.transpose(2, 0, 1), trade_price, trade_size)
 
 
-def _symbol_days(table: pa.Table, times: np.ndarray, hours: Hours, path: Path) -> Iterator[tuple[str, int, np.ndarray]]:
-    """Each symbol and session with its rows in order of time. Rows of one moment keep their order."""
-    names, codes = [re.split(r"[_ ]|-(?=\d{4})", files.stem(path))[0]], np.zeros(len(table), np.int64)
-    if column := next((name for name in NAMES["symbol"] if name in table.column_names), None):
-        encoded = files.texts(table, column).combine_chunks().dictionary_encode()
-        names, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-    if "" in names:
-        raise DataError(f"{path}: a row has no symbol")
-    rows = np.arange(len(table))
-    if np.sign(np.diff(times).astype(np.int64)).sum() < 0:  # newest first
-        rows = rows[::-1]
-    rows = rows[np.lexsort((times[rows], codes[rows]))]
-    sessions = hours.session_of(times)
-    for group in np.split(rows, 1 + np.flatnonzero(np.diff(codes[rows]) | np.diff(sessions[rows]))):
-        yield names[codes[group[0]]], int(sessions[group[0]]), group
+def _joined(key: Key, recordings: list[_Recording], spill: Spill, account: Account) -> BookDay | None:
+    """A day from all its recordings. Those that overlap must be copies, since trades would otherwise count twice."""
+    kept: list[_Recording] = []
+    for recording in sorted(recordings, key=lambda recording: recording.span):
+        for other in kept:
+            alike = recording.has_books == other.has_books or (recording.size_field and other.size_field)
+            if alike and (recording.span[0] < other.span[1] or recording.span == other.span):
+                ours, theirs = (_tape(key, [each], spill) for each in (recording, other))
+                if not recording.has_books or not other.has_books or not tapes.same(ours, theirs):
+                    raise DataError(f"{other.source} and {recording.source} both hold {key[0]} at one time on {key[1]}")
+                account.note(key[0], "days that a second file repeats", 1)
+                break
+        else:
+            kept.append(recording)
+    day = _tape(key, kept, spill)
+    if day is None:
+        account.note(key[0], "days dropped with under one step of books", any(each.span[1] >= 0 for each in kept))
+    else:
+        account.note(key[0], "part days", len(day.quotes) < _WHOLE_DAY * day.session_steps)
+        account.note(key[0], "days with no record of trades", day.trades is None)
+    return day
 
 
-def _resample(day: _Events, times: np.ndarray, step: np.timedelta64) -> tuple[int, np.ndarray, np.ndarray]:
-    """The first step with a book, the latest book at each snapshot from there on, and each step's trades.
+def _tape(key: Key, recordings: list[_Recording], spill: Spill) -> BookDay | None:
+    """The latest book at each snapshot from the first that has one to the last, and each step's trades."""
+    pieces = [spill.get(books) for each in recordings if each.has_books for books, _ in each.slots]
+    if sum(map(len, pieces)) < 2:
+        return None
+    levels = min(piece.shape[1] - 2 for piece in pieces) // len(SIDES)
+    quotes = np.concatenate(
+        [
+            piece[:, 2:].reshape(len(piece), len(SIDES), (piece.shape[1] - 2) // len(SIDES))[..., :levels]
+            for piece in pieces
+        ]
+    )
+    time, snapshot = np.concatenate([piece[:, :2] for piece in pieces]).T
+    order = np.lexsort((time, snapshot))
+    first, last = snapshot[order[[0, -1]]].astype(int).tolist()
+    if first == last:
+        return None
+    quotes = quotes[order[np.searchsorted(snapshot[order], np.arange(first, last + 1), side="right") - 1]]
 
-    Empty, locked and crossed books are passed over, and so are rows outside trading hours. One-sided
-    books are kept. The tape ends with the step that holds the last book.
-    """
-    shown = (day.quotes[:, 0::2] > 0) & (day.quotes[:, 1::2] > 0)
-    best_bid = np.where(shown[:, 0], day.quotes[:, 0], 0).max(axis=1)
-    best_ask = np.where(shown[:, 1], day.quotes[:, 2], np.inf).min(axis=1)
-    step_end = np.searchsorted(times, day.time)
-    trading = day.time > times[step_end.clip(max=len(times) - 1)] - step
-    trading &= (day.time >= times[0]) & (step_end < len(times))
-    books = np.flatnonzero(trading & shown.any(axis=(1, 2)) & (best_bid < best_ask))
-    if not len(books):
-        return 0, day.quotes[:0], np.empty((0, 3))
-    first, last = step_end[books[[0, -1]]]
-    latest = books[np.searchsorted(day.time[books], times[first : last + 1], side="right") - 1]
-    shown = shown[latest].repeat(2, axis=1)
-    quotes = np.where(shown, day.quotes[latest], 0)
-    distance = np.where(shown, quotes[:, [0, 0, 2, 2]] * np.array([-1, -1, 1, 1])[:, None], np.inf)
-    quotes = np.take_along_axis(quotes, distance.argsort(axis=2, kind="stable"), axis=2)
-    traded = trading & (day.trade_size > 0) & (day.trade_price > 0) & (step_end > first) & (step_end <= last)
-    trades = np.column_stack([step_end - 1 - first, day.trade_price, day.trade_size])[traded]
-    return int(first), quotes, tapes.add_up_trades(trades)
+    sources = [each for each in recordings if each.size_field]
+    trades = None
+    if sources:
+        rows = np.concatenate([spill.get(slot) for each in sources for _, slot in each.slots])
+        _, snapshot, price, size = rows[rows[:, 0].argsort(kind="stable")].T
+        if sources[0].size_field == "total" or (sources[0].size_field == "volume" and counts_up(size)):
+            size = np.diff(np.maximum.accumulate(size), prepend=np.nan)  # a total that steps back is a late row
+        traded = (size > 0) & (price > 0) & (snapshot > first) & (snapshot <= last)
+        trades = tapes.add_up_trades(np.column_stack([snapshot - 1 - first, price, size])[traded])
+    return BookDay(*key, recordings[0].session_steps, first, quotes, trades)

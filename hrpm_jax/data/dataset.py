@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hrpm_jax.config import Settings
-from hrpm_jax.data.bar_reader import PRICES, read_bars, refuse_splits
+from hrpm_jax.data import splits, store
+from hrpm_jax.data.account import Account
+from hrpm_jax.data.bar_layouts import MOST_BARS, PRICES
+from hrpm_jax.data.bar_reader import read_bars
 from hrpm_jax.data.book_reader import read_books
 from hrpm_jax.data.builtin import builtin_bars
 from hrpm_jax.data.tapes import BookDay
@@ -20,7 +25,6 @@ TRAILING_DAYS = 20
 _LEAST_VOLATILITY = 1e-3
 _OHLCV = (*PRICES, "volume")
 _STALE_INDEX_DAYS = 7
-_MOST_STOCK_DAYS = 10**8
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,14 @@ class Dataset:
     """Each day's place in `books`, or -1."""
     book_basis: np.ndarray
     """[book, (price, size)]: what puts each book in the units of the bars."""
+    assumed: dict[str, list[str]]
+    """For each symbol whose bars lacked something, what stands in for it."""
 
-    @property
+    @cached_property
     def tradable(self) -> np.ndarray:
         return (self.volume > 0) & (self.usual_volume > 0)
 
+    @cached_property
     def fingerprint(self) -> str:
         """A hash of the bars and books, the same for raw files and for their import."""
         arrays = [np.array(self.symbols), self.dates, self.prices, self.volume, self.book_index]
@@ -78,15 +85,20 @@ class Sources(NamedTuple):
     index_bars: pa.Table | None = None
 
 
-def read_sources(settings: Settings) -> Sources:
+def read_sources(settings: Settings, account: Account | None = None) -> Sources:
     """The user's bars and books, or the built-in market if there are neither."""
     if settings.data.extra_columns and not settings.bars:
         raise SettingsError("data.extra_columns names columns of the bars, but there is no --bars")
-    bars = read_bars(settings.bars, settings.data) if settings.bars else None if settings.books else builtin_bars()
-    books = read_books(settings.books, settings.exchange, settings.data)
+    bars = read_bars(settings.bars, settings.data, account) if settings.bars else None
+    books = read_books(settings.books, settings.exchange, settings.data, account)
     if bars is None:
-        refuse_splits(_bars_of(books), ", ".join(map(str, settings.books)), settings.data)
-    return Sources(bars, books, read_index(settings))
+        suspects: dict[str, float] = {}
+        for symbol, own in groupby(books, lambda book: book.symbol):
+            table = _bars_of(list(own))
+            suspects |= splits.suspects(symbol, {name: table[name].to_numpy() for name in table.column_names}, False)
+        remedy = "Give --bars with adjusted prices beside the books"
+        splits.refuse_suspects(suspects, ", ".join(map(str, settings.books)), settings.data, remedy)
+    return Sources(builtin_bars() if bars is None and not books else bars, books, read_index(settings))
 
 
 def read_index(settings: Settings) -> pa.Table | None:
@@ -115,8 +127,8 @@ def assemble(bars: pa.Table | None, books: Sequence[BookDay] = (), index: pa.Tab
         bars = _bars_of(books)
     symbols = tuple(sorted(pc.unique(bars["symbol"]).to_pylist()))
     dates, days = np.unique(bars["date"].to_numpy(), return_inverse=True)
-    if len(dates) * len(symbols) > _MOST_STOCK_DAYS:
-        raise DataError(f"{len(symbols)} stocks by {len(dates)} days is past the limit of {_MOST_STOCK_DAYS:,}")
+    if len(dates) * len(symbols) > MOST_BARS:
+        raise DataError(f"{len(symbols)} stocks by {len(dates)} days is past the limit of {MOST_BARS:,}")
     columns = [name for name in bars.column_names if name not in ("symbol", "date")]
     table = np.full((len(dates), len(symbols), len(columns)), np.nan)
     stocks = pc.index_in(bars["symbol"], pa.array(symbols)).to_numpy()
@@ -148,6 +160,7 @@ def assemble(bars: pa.Table | None, books: Sequence[BookDay] = (), index: pa.Tab
         books=kept,
         book_index=book_index,
         book_basis=basis,
+        assumed=store.stamp_of(bars).get("assumed", {}),
     )
 
 
@@ -197,9 +210,9 @@ def _place_books(
     book_index = np.full(panel.shape[:2], -1)
     kept: list[BookDay] = []
     basis, earlier = [], {symbol: np.zeros(2) for symbol in symbols}
-    matched = False
+    matched, places = False, {symbol: place for place, symbol in enumerate(symbols)}
     for book in books:
-        day, stock = min(int(np.searchsorted(dates, book.date)), len(dates) - 1), symbols.index(book.symbol)
+        day, stock = min(int(np.searchsorted(dates, book.date)), len(dates) - 1), places[book.symbol]
         bar, own = panel[day, stock], np.array(_bar_of(book))
         if dates[day] != book.date or np.isnan(bar[3]):
             continue

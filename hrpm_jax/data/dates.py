@@ -2,47 +2,110 @@
 
 import datetime
 import re
-from pathlib import Path
+import zoneinfo
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from hrpm_jax.config import DataSettings
+from hrpm_jax.data.columns import distinct_texts
 from hrpm_jax.errors import DataError
 
-_TIME = r"(?:[ T]\d.*)?"
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})" + _TIME + r"|(\d{4})(\d\d)(\d\d)")
-_YEAR_LAST = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})" + _TIME)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_ORDERS = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1, 2)}
+"""The places of the year, the month and the day."""
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
+_TIME = re.compile(r"(,? |(?<=\d)t)\d\d?:\d\d.*$|(?<=\d{4}-\d\d-\d\d)(z|[+-]\d\d:\d\d)$|(?<=^\d{8})\.0$")
+_PARTS = re.compile(r"(\d+|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 年]+(\d+|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 月]+(\d+)[日.]?")
+_SPREADSHEET_EPOCH = datetime.date(1899, 12, 30)
+_TELLING_DATES = 12
+_YEARS = range(1900, 2100)
 
 
-def parse_dates(column: pa.ChunkedArray, path: Path, order: str | None) -> np.ndarray:
-    """Each text's calendar date, as written: a time or offset after it is ignored.
+def parse_dates(column: pa.ChunkedArray, source: str, settings: DataSettings) -> np.ndarray:
+    """Each cell's calendar date, as written, or in `settings.timezone` if it is a moment with an offset.
 
-    Whether 01/02/2024 has the day first comes from `order`, or from another date in the column that
-    can be read only one way. It is never guessed.
+    The order of 01/02/2024 comes from `settings.date_order`, or from the other dates. It is never guessed.
     """
-    distinct = pc.unique(column)
-    spellings = distinct.to_pylist()
-    year_last = [match for text in spellings if (match := _YEAR_LAST.fullmatch(text))]
-    if year_last and order is None:
-        day_first, month_first = (any(int(match[i]) > 12 for match in year_last) for i in (1, 2))
-        if day_first == month_first:
-            raise DataError(
-                f"{path}: the date {year_last[0][0]!r} could have the day or the month first; "
-                "set --data.date-order to day-first or month-first"
-            )
-        order = "day-first" if day_first else "month-first"
-    dates = np.array([_parse(text, path, order) for text in spellings], "datetime64[D]")
-    return dates[pc.index_in(column, distinct).to_numpy()]
+    spellings, places = distinct_texts(column)
+    moments = [_moment(text) for text in spellings]
+    zone = settings.timezone and zoneinfo.ZoneInfo(settings.timezone)
+    spellings = [
+        text.lower() if moment is None else (moment.astimezone(zone) if zone else moment).date().isoformat()
+        for text, moment in zip(spellings, moments, strict=True)
+    ]
+    dates = _in_order(spellings, source, settings.date_order)
+    weekdays = (dates.astype(int) + 3) % 7
+    if not zone and any(moment and moment.hour >= 10 for moment in moments) and 6 in weekdays and 4 not in weekdays:
+        raise DataError(
+            f"{source}: its dates run from Sunday to Thursday, as an Asian market's do when stamped in UTC; "
+            "set --data.timezone to the market's, such as Asia/Shanghai"
+        )
+    return dates[places]
 
 
-def _parse(text: str, path: Path, order: str | None) -> datetime.date:
+def _moment(text: str) -> datetime.datetime | None:
+    """A time with an offset, or a count of seconds, or of their thousandths and so on, since 1970."""
     try:
-        if match := _YEAR_FIRST.fullmatch(text):
-            return datetime.date(*(int(part) for part in match.groups() if part))
-        if match := _YEAR_LAST.fullmatch(text):
-            first, second, year = map(int, match.groups())
-            return datetime.date(year, *((second, first) if order == "day-first" else (first, second)))
-    except ValueError as error:
-        raise DataError(f"{path}: {text!r} is not a date: {error}") from None
-    raise DataError(f"{path}: {text!r} is not a date; write dates as 2024-01-31")
+        if text.isdigit() and len(text) > 8 and len(text) % 3 != 2:
+            seconds = int(text) // 1000 ** ((len(text) - 9) // 3)
+            return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
+        moment = datetime.datetime.fromisoformat(text) if ":" in text[10:14] else None
+    except ValueError:
+        return None
+    return moment if moment and moment.tzinfo else None
+
+
+def _in_order(spellings: list[str], source: str, order: str | None) -> np.ndarray:
+    readings, faults = {}, []
+    for name in [order] if order else _ORDERS:
+        dates = [_date(text, name) for text in spellings]
+        if None in dates:
+            faults.append([text for text, date in zip(spellings, dates, strict=True) if date is None])
+        else:
+            readings[tuple(dates)] = np.array(dates, "datetime64[D]")
+        if readings and all(text[:4].isdigit() for text in spellings):
+            break
+    if not readings:
+        raise DataError(
+            f"{source}: {min(faults, key=len)[0]!r} is not a date like the others; write dates as 2024-01-31"
+        )
+    possible = list(readings.values())
+    if len(possible) > 1 and len(spellings) > _TELLING_DATES:
+        possible = [dates for dates in possible if _is_calendar(dates)]
+    if len(possible) != 1:
+        first, second = list(readings.values())[:2]
+        raise DataError(
+            f"{source}: the date {spellings[np.argmax(first != second)]!r} can be read in more than one order; "
+            "set --data.date-order to day-first, month-first or year-first"
+        )
+    return possible[0]
+
+
+def _is_calendar(dates: np.ndarray) -> bool:
+    """Whether the dates are the first of each month, or mostly consecutive and not only early in each month."""
+    days = (dates - dates.astype("datetime64[M]")).astype(int) + 1
+    return bool(days.max() == 1 or (days.max() > 12 and np.mean(np.diff(np.unique(dates)).astype(int) == 1) > 0.5))
+
+
+def _date(text: str, order: str) -> datetime.date | None:
+    text = _TIME.sub("", _WEEKDAY.sub("", text))
+    if re.fullmatch(r"[1-6]\d{4}(\.\d+)?", text):
+        return _SPREADSHEET_EPOCH + datetime.timedelta(int(text[:5]))
+    match = _PARTS.fullmatch(text) or re.fullmatch(r"(\d{4})(\d\d)(\d\d)(?:0{6})?|(\d\d)([a-z]{3})(\d{4})", text)
+    if match is None:
+        return None
+    parts = [part for part in match.groups() if part]
+    if len(parts[0]) == 4 and parts[0].isdigit():
+        order = "year-first"
+    elif parts[0].isalpha() or parts[1].isalpha():
+        order = "month-first" if parts[0].isalpha() else "day-first"
+    year, month, day = (parts[place] for place in _ORDERS[order])
+    try:
+        full = int(year)
+        if len(year) == 2:
+            full += 2000 if 2000 + full <= datetime.date.today().year else 1900
+        date = datetime.date(full, _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month), int(day))
+    except (ValueError, OverflowError):
+        return None
+    return date if date.year in _YEARS and len(day) <= 2 else None

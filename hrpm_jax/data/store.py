@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hrpm_jax.data.files import is_parquet
+from hrpm_jax.data.files import is_parquet, reading
 from hrpm_jax.errors import DataError
 
 FORMAT_VERSIONS = {"bars": 1, "tapes": 1}
@@ -21,22 +21,21 @@ def stamped(table: pa.Table, kind: str, **details: Any) -> pa.Table:
 
 
 def stamp_of(table: pa.Table) -> dict[str, Any]:
-    return json.loads(table.schema.metadata[_KEY])
+    """Empty for a table that has none."""
+    return json.loads((table.schema.metadata or {}).get(_KEY, "{}"))
 
 
-def read_stored(path: Path, kind: str) -> pa.Table | None:
-    """An imported file's table, or None for a raw file."""
-    if not is_parquet(path):
+def read_stored(source: Any, kind: str) -> pa.Table | None:
+    """An imported file's table, or None for a raw source."""
+    if not isinstance(source, Path) or not is_parquet(source):
         return None
-    try:
-        if _KEY not in (pq.read_schema(path).metadata or {}):
+    with reading(source), pq.ParquetFile(source, page_checksum_verification=True) as file:
+        if _KEY not in (file.schema_arrow.metadata or {}):
             return None
-        table = pq.read_table(path, page_checksum_verification=True)
-    except (OSError, pa.ArrowException) as error:
-        raise DataError(f"{path}: cannot be read: {error}") from None
+        table = file.read(use_threads=False)
     stamp = stamp_of(table)
     if stamp["kind"] != kind:
-        raise DataError(f"{path}: holds {stamp['kind']}, not {kind}")
+        raise DataError(f"{source}: holds {stamp['kind']}, not {kind}")
     if stamp["version"] > FORMAT_VERSIONS[kind]:
-        raise DataError(f"{path}: is in format {stamp['version']}, which needs a newer hrpm_jax")
+        raise DataError(f"{source}: is in format {stamp['version']}, which needs a newer hrpm_jax")
     return table

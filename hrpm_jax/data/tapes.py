@@ -26,6 +26,12 @@ class BookDay(NamedTuple):
     """[trade, (snapshot that starts its step, price, size)], or None if the source has no trades."""
 
 
+def same(first: BookDay | None, second: BookDay | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return all(np.array_equal(ours, theirs) for ours, theirs in zip(first, second, strict=True))  # type: ignore[arg-type]
+
+
 def add_up_trades(trades: np.ndarray) -> np.ndarray:
     """One row for each step and price, in that order."""
     trades = trades[np.lexsort((trades[:, 1], trades[:, 0]))]

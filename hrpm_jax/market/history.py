@@ -88,7 +88,7 @@ def build_history(dataset: Dataset, settings: Settings, training_days: range) ->
     return History(bars, Rules.of(settings), liquidity, tapes, index, simulates, steps, levels)
 
 
-def _stack_recordings(dataset: Dataset, usual_volume: np.ndarray, lot: int, steps: int, levels: int) -> Tape:
+def _stack_recordings(dataset: Dataset, usual_volume: np.ndarray, lot: float, steps: int, levels: int) -> Tape:
     tapes: dict[int, Tape] = {}
     for stock in range(len(dataset.symbols)):
         curves = [np.linspace(0, 1, steps + 1)]  # an even day, so that a profile starts out smooth

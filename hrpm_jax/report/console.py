@@ -28,10 +28,11 @@ def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[fl
         yield lambda amount: bar.advance(task, amount)
 
 
-def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], prose: bool = False) -> None:
+    """With `prose`, the last column is words and not figures."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for place, name in enumerate(header):
-        table.add_column(name, justify="right" if place else "left", overflow="fold")
+        table.add_column(name, justify="right" if 0 < place < len(header) - prose else "left", overflow="fold")
     for row in rows:
         table.add_row(*row)
     say(f"\n{title}")

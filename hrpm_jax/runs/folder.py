@@ -8,10 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from hrpm_jax.errors import RunError
-from hrpm_jax.runs.writing import replacing
+from hrpm_jax.runs.writing import replacing, sole_writer
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
@@ -46,18 +44,8 @@ def locked(folder: Path) -> Iterator[None]:
     """Create the folder if need be, and keep other processes from writing to it."""
     if not read_stages(folder) and (clashes := [path.name for name in _OWN_FILES for path in folder.glob(name)]):
         raise RunError(f"{folder}: holds {clashes[0]}, which is not from a run; choose another --out")
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise RunError(f"{folder}: another process is writing to this run") from None
-    except OSError as error:
-        raise RunError(f"{folder}: cannot be used as the output folder: {error}") from None
-    try:
+    with sole_writer(folder / ".lock", folder):
         yield
-    finally:
-        lock.release()
 
 
 def check_stage(folder: Path, stage: str, identity: Mapping[str, Any]) -> None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import filelock
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -29,6 +30,23 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise RunError(f"{path}: cannot be written: {error}") from None
+
+
+@contextmanager
+def sole_writer(lock_path: Path, subject: Path) -> Iterator[None]:
+    """Keep other processes from writing to `subject`, whose folder is created if need be."""
+    lock = filelock.FileLock(lock_path, timeout=0)
+    try:
+        lock_path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise RunError(f"{subject}: another process is writing to it") from None
+    except OSError as error:
+        raise RunError(f"{subject}: cannot be used for output: {error}") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write_parquet(table: pa.Table, path: Path) -> None:

@@ -1,71 +1,100 @@
-"""`hrpm import`: check raw bars or books, and store them as Parquet."""
+"""`hrpm import`: check raw bars or books, store them as Parquet, and give an account of each symbol."""
 
+import shutil
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby
 from pathlib import Path
 from urllib.parse import quote
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hrpm_jax import config
 from hrpm_jax.config import DataSettings, Settings
-from hrpm_jax.data import files, store, tapes
+from hrpm_jax.data import files, sheets, store, tapes
+from hrpm_jax.data.account import HEADER, Account
 from hrpm_jax.data.bar_reader import read_bars
-from hrpm_jax.data.book_reader import read_books
+from hrpm_jax.data.book_reader import for_each_day
+from hrpm_jax.data.sheets import Source
 from hrpm_jax.errors import RunError, SettingsError
 from hrpm_jax.report.console import show_table
-from hrpm_jax.runs.writing import write_parquet
-
-_HEADER = ["symbol", "first", "last", "days"]
+from hrpm_jax.runs.writing import sole_writer, write_parquet
 
 
-def import_bars(paths: Sequence[Path], out: Path, settings: DataSettings = Settings.data) -> pa.Table:
-    """Store adjusted bars in the file `out`. Bars already there are kept, and must not be contradicted."""
-    settings = config.checked(Settings(data=settings)).data
+def import_bars(
+    sources: Source | Sequence[Source], out: Path | str, settings: DataSettings = Settings.data
+) -> pa.Table:
+    """Store adjusted bars in the file `out`. Bars already there are kept, and must not be contradicted.
+
+    A source is a file, a folder, or a pandas, polars or Arrow table.
+    """
+    out, settings, account = Path(out), config.checked(Settings(data=settings)).data, Account()
     if not files.is_parquet(out):
         raise SettingsError(f"out = {out}: the name of a bars file must end in .parquet")
-    held = _already_stored([out], "bars")
-    bars = read_bars([*paths, *held], settings)
-    if held and (lost := set(pq.read_schema(out).names) - set(bars.column_names)):
-        raise RunError(f"{out}: holds the column {min(lost)}; name it in --data.extra-columns, or choose another --out")
-    write_parquet(bars, out)
-    spans = bars.group_by("symbol", use_threads=False).aggregate([("date", "min"), ("date", "max"), ("date", "count")])
-    show_table(f"Bars in {out}", _HEADER, ([str(cell) for cell in row.values()] for row in spans.to_pylist()))
+    sources = sheets.expand(sources)
+    with sole_writer(out.with_name(f".{out.name}.lock"), out):
+        held = [] if _stored(out, "bars") is None else [out]
+        bars = read_bars([*sources, *held], settings, account)
+        if held and (lost := set(pq.read_schema(out).names) - set(bars.column_names)):
+            raise RunError(
+                f"{out}: holds the column {min(lost)}; name it in --data.extra-columns, or choose another --out"
+            )
+        write_parquet(bars, out)
+    symbols = bars["symbol"].combine_chunks()
+    runs = pc.run_end_encode(symbols)
+    dates = dict(zip(runs.values.to_pylist(), np.split(bars["date"].to_numpy(), runs.run_ends[:-1]), strict=True))
+    show_table(f"Bars in {out}", HEADER, account.rows(dates), prose=True)
     return bars
 
 
 def import_books(
-    paths: Sequence[Path], exchange: str | None, out: Path, settings: DataSettings = Settings.data
+    sources: Source | Sequence[Source], exchange: str | None, out: Path | str, settings: DataSettings = Settings.data
 ) -> None:
-    """Store tapes in the folder `out`, a file for each symbol and day. Days already there are kept."""
-    settings = config.checked(Settings(data=settings)).data
-    days = read_books(paths, exchange, settings)
-    tables = {
-        out / _folder_name(day.symbol) / f"{day.date}.parquet": tapes.to_table([day], settings.step_seconds)
-        for day in days
-    }
-    for path in _already_stored(list(tables), "tapes"):
-        if not tables.pop(path).equals(store.read_stored(path, "tapes")):
-            raise RunError(f"{path}: holds a different tape of that day; remove it or choose another --out")
-    for path, table in tables.items():
-        write_parquet(table, path)
-    dates = {symbol: [str(day.date) for day in own] for symbol, own in groupby(days, lambda day: day.symbol)}
-    show_table(
-        f"Tapes in {out}",
-        _HEADER,
-        ([symbol, own[0], own[-1], str(len(own))] for symbol, own in dates.items()),
-    )
+    """Store tapes in the folder `out`, a file for each symbol and day. Days already there are kept.
+
+    Nothing is added until every source has been read and checked.
+    """
+    out, settings, account = Path(out), config.checked(Settings(data=settings)).data, Account()
+    sources, waiting = sheets.expand(sources), out / ".importing"
+
+    def stage(day: tapes.BookDay) -> tuple[str, np.datetime64, Path | None]:
+        name, table = (
+            Path(_folder_name(day.symbol), f"{day.date}.parquet"),
+            tapes.to_table([day], settings.step_seconds),
+        )
+        if (held := _stored(out / name, "tapes")) is None:
+            write_parquet(table, waiting / name)
+            return day.symbol, day.date, name
+        if not table.equals(held):
+            raise RunError(f"{out / name}: holds a different tape of that day; remove it or choose another --out")
+        account.note(day.symbol, "days already in the store", 1)
+        return day.symbol, day.date, None
+
+    dates = defaultdict(list)
+    with sole_writer(out / ".lock", out):
+        try:
+            for symbol, date, name in for_each_day(sources, exchange, settings, account, stage):
+                dates[symbol].append(date)
+                if name:
+                    (out / name).parent.mkdir(exist_ok=True)
+                    (waiting / name).replace(out / name)
+        except OSError as error:
+            raise RunError(f"{out}: cannot be written: {error}") from None
+        finally:
+            shutil.rmtree(waiting, ignore_errors=True)
+    show_table(f"Tapes added to {out}", HEADER, account.rows(dates), prose=True)
 
 
 def _folder_name(symbol: str) -> str:
     """A symbol as one plain part of a path, whatever it holds."""
-    return quote(symbol, safe="").replace(".", "%2E") or "%00"
+    return quote(symbol, safe="").replace(".", "%2E")
 
 
-def _already_stored(paths: Sequence[Path], kind: str) -> list[Path]:
-    existing = [path for path in paths if path.exists()]
-    for path in existing:
-        if store.read_stored(path, kind) is None:
-            raise RunError(f"{path}: exists and was not made by `hrpm import`; choose another --out")
-    return existing
+def _stored(path: Path, kind: str) -> pa.Table | None:
+    if not path.exists():
+        return None
+    if (table := store.read_stored(path, kind)) is None:
+        raise RunError(f"{path}: exists and was not made by `hrpm import`; choose another --out")
+    return table

@@ -80,7 +80,7 @@ class Study:
         """All that decides a stage's result: the data, its split, the first seed and the named settings."""
         values = config.to_dict(self.settings)
         return {
-            "data": self.dataset.fingerprint(),
+            "data": self.dataset.fingerprint,
             **{f"{name} days": self.dates(part) for name, part in zip(_PARTS, self.split, strict=True)},
             **{name: values[name] for name in ("seed", "checks")},
             **{f"data.{name}": values["data"][name] for name in ("step_seconds", "levels")},

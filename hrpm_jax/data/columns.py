@@ -1,0 +1,66 @@
+"""Finding a column by any of its names."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hrpm_jax.errors import DataError
+
+_MOST_LEVELS, _LONGEST_SYMBOL = 50, 64
+
+
+def column_key(name: str) -> str:
+    """A column's name without case, spacing, punctuation, a leading number or a bracketed unit."""
+    return re.sub(r"^\s*\d\. |\(.*?\)|[\W_]", "", unicodedata.normalize("NFKC", name)).lower()
+
+
+class Columns:
+    """A header, after the renaming that `data.columns` asks for."""
+
+    def __init__(self, header: Sequence[str], renames: Sequence[str] = (), source: str = "") -> None:
+        self.header, self.source = header, source
+        written, ours = [name.strip().casefold() for name in header], {}
+        self.keys = [column_key(name) for name in header]
+        for rename in renames:
+            for level in range(1, _MOST_LEVELS + 1 if "{}" in rename else 2):
+                new, old = rename.replace("{}", str(level)).split("=", 1)
+                for names, name in ((written, old.strip().casefold()), (self.keys, column_key(old))):
+                    if name in names:
+                        ours[names.index(name)] = column_key(new)
+                        break
+        self.keys = [ours.get(place, "?" if key in ours.values() else key) for place, key in enumerate(self.keys)]
+
+    def find(self, names: Iterable[str]) -> int | None:
+        """The place of the first of these keys that is there."""
+        key = next((name for name in names if name in self.keys), None)
+        if key is not None and self.source and self.keys.count(key) > 1:
+            raise DataError(f"{self.source}: has more than one column named {key!r}; remove or rename one")
+        return None if key is None else self.keys.index(key)
+
+
+def texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A column as trimmed text, with blanks as empty strings."""
+    return pc.utf8_trim_whitespace(pc.cast(column, pa.string())).fill_null("")
+
+
+def distinct_texts(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
+    """The texts in a column, without a spreadsheet's guards such as ="000001", and each row's place among them."""
+    encoded = pc.cast(column, pa.string()).fill_null("").combine_chunks().dictionary_encode()
+    normal = (unicodedata.normalize("NFKC", text).strip() for text in encoded.dictionary.to_pylist())
+    cleaned = [re.sub(r"^(?:=?\"(.*)\"|'(.*?)'?)$", r"\1\2", text) for text in normal]
+    distinct, places = np.unique(np.array(cleaned, object), return_inverse=True)
+    return distinct.tolist(), places[encoded.indices.to_numpy()]
+
+
+def check_symbols(symbols: Iterable[str]) -> None:
+    """Two spellings of one symbol would otherwise become two stocks."""
+    seen: dict[str, str] = {}
+    for symbol in sorted(symbols):
+        if not symbol.isprintable() or len(symbol) > _LONGEST_SYMBOL:
+            raise DataError(f"the symbol {symbol[:80]!r} is not up to {_LONGEST_SYMBOL} printable characters")
+        if (other := seen.setdefault(symbol.casefold().lstrip("0").rstrip(".,;"), symbol)) != symbol:
+            raise DataError(f"{other!r} and {symbol!r} look like two spellings of one symbol; spell them alike")
