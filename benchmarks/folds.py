@@ -17,7 +17,7 @@ from hrpm_jax.config import Settings
 from hrpm_jax.report.console import say, show_table
 from hrpm_jax.report.tables import columns_of, execution_table, in_order
 from hrpm_jax.stats.intervals import mean_by_days
-from hrpm_jax.workflows.executor import executor_learner, fit_executor
+from hrpm_jax.workflows.executor import train_executor
 from hrpm_jax.workflows.pretrain import compare_executors
 from hrpm_jax.workflows.samples import draw_samples
 from hrpm_jax.workflows.study import Study
@@ -39,7 +39,7 @@ def held_out(study, scheme, folds):
         with tempfile.TemporaryDirectory() as folder:
             fold = replace(study, settings=replace(study.settings, out=Path(folder)))
             samples = draw_samples(fold, parts)
-            tables.append(compare_executors(fold, fit_executor(fold, executor_learner(fold, samples)).best, samples))
+            tables.append(compare_executors(fold, train_executor(fold, samples).best, samples))
     return pa.concat_tables(tables).sort_by("seed")
 
 

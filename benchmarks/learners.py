@@ -14,7 +14,7 @@ import tyro
 from hrpm_jax.config import Settings, override
 from hrpm_jax.report.console import say, show_table
 from hrpm_jax.report.figures import new_figure
-from hrpm_jax.workflows.executor import executor_learner, fit_executor
+from hrpm_jax.workflows.executor import train_executor
 from hrpm_jax.workflows.samples import draw_samples
 from hrpm_jax.workflows.study import Study
 
@@ -28,7 +28,7 @@ def result(study, samples, learner, updates, seed):
             "replay": {"updates": updates},
         }
         study = replace(study, settings=override(study.settings, changes | {"out": folder, "seed": seed, "seeds": 1}))
-        curve = fit_executor(study, executor_learner(study, samples)).curve
+        curve = train_executor(study, samples).curve
     return curve.seconds[-1], -curve.chosen_score[0]
 
 
@@ -38,7 +38,10 @@ def main(settings):
     figure, (axes,) = new_figure()
     for learner, budgets in BUDGETS.items():
         runs = np.array(
-            [[result(study, samples, learner, updates, seed) for seed in study.seeds()] for updates in budgets]
+            [
+                [result(study, samples, learner, updates, seed) for seed in study.settings.seed_range()]
+                for updates in budgets
+            ]
         )
         seconds, markout = means[learner] = runs.mean(axis=1).T
         axes.plot(seconds, markout, marker="o", label=learner)

@@ -26,7 +26,7 @@ from hrpm_jax.market.matching import MARKET
 from hrpm_jax.market.tape import Book, Levels, Tape
 from hrpm_jax.market.wide import Wide
 from hrpm_jax.report.console import show_table
-from hrpm_jax.workflows.loop import check_updates, train_learner
+from hrpm_jax.workflows.loop import Course, check_updates, train_cohort
 
 STEPS, QUANTITY, REACHING = 24, 240, 6
 STEP_VOLUME, STEP_VOLATILITY = 100.0, 4.0
@@ -110,7 +110,7 @@ def trial(executor, tapes):
     def on(tape, side):
         outcome, fills = rollout(executor, tape, side, Order(jnp.int32(QUANTITY), 0, STEPS), TERMS)
         leaning = side * (tape.books.bids.size[:, 0] - tape.books.asks.size[:, 0]) > 0
-        return outcome.markout / QUANTITY, (fills.taken * leaning).sum(), outcome.taken
+        return outcome.markout / QUANTITY, (fills.taken * leaning).sum(), fills.taken.sum()
 
     markout, leaning, taken = jax.tree.map(jnp.mean, over_tapes(on, tapes))
     return markout, leaning / taken
@@ -121,7 +121,9 @@ def learned(learner, drift):
     own, build = (SETTINGS.execution, GridLearner) if learner == "grid" else (SETTINGS.replay, ReplayLearner)
     with tempfile.TemporaryDirectory() as folder:
         marks = check_updates(own.updates, 10)
-        best = train_learner(build.of(own, practice), [0], marks, 1.0, Path(folder) / "executor.npz").best
+        best = train_cohort(
+            lambda _: [build.of(own, practice)], Course(Path(folder) / "executor.npz", [0], marks, 1.0, {})
+        ).best
     return Bdq(practice.policy, jax.tree.map(lambda field: field[0], best))
 
 

@@ -12,11 +12,11 @@ import tyro
 from flax import struct
 
 from hrpm_jax.config import Settings
+from hrpm_jax.devices import in_chunks
 from hrpm_jax.execution.evaluate import costs_of, evaluate, over_tapes
 from hrpm_jax.execution.orders import Child
 from hrpm_jax.execution.rules import Twap
 from hrpm_jax.execution.tuning import evaluate_tuned, tuned_rules
-from hrpm_jax.market.batching import in_chunks
 from hrpm_jax.market.matching import MARKET, match
 from hrpm_jax.market.tape import facing
 from hrpm_jax.report.console import show_table
@@ -79,16 +79,17 @@ def leak_figures(study, every=1):
 
 def against_real(study, draws=16):
     """Rows of rule, size, real markout and simulated markout, over the validation and test days."""
-    train, *later = draw_samples(study)
-    days, stocks = (np.concatenate([sample[field] for sample in later]) for field in (0, 1))
+    train, validation, test = draw_samples(study)
+    later = validation + test
+    days, stocks = later.days, later.stocks
     key = jax.random.PRNGKey(0)
-    simulator = study.simulating(hidden=True)
+    simulator = study.simulating()
     simulated = [tapes_of(simulator, draw, days, stocks) for draw in jax.random.split(key, draws)]
-    passive = tuned_rules(train.tapes, study.sizes, study.terms)["passive"]
+    passive = tuned_rules(train.tapes(), study.sizes, study.terms)["passive"]
     for name, run, rule in (("twap", evaluate, Twap()), ("passive", evaluate_tuned, passive)):
         real, *drawn = (
             np.asarray(run(rule, tapes, study.sizes, study.terms).markout_bps).mean(axis=1)
-            for tapes in (tapes_of(study.history, key, days, stocks), *simulated)
+            for tapes in (later.tapes(), *simulated)
         )
         for place, size in enumerate(study.settings.execution.sizes):
             mean, _, high = mean_by_days(real[:, place], days)

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 import tyro
 
-from hrpm_jax import config, runtime
-from hrpm_jax.config import DataSettings, Settings
+from hrpm_jax import config, hosts, runtime
+from hrpm_jax.config import DataSettings, OrdersSettings, Settings
 from hrpm_jax.errors import UserError
 
 COMMANDS = {
@@ -21,6 +21,8 @@ COMMANDS = {
     "train": "Train the allocator on the executor's costs.",
     "backtest": "Follow every strategy through the test days, with the executor working each order.",
     "audit": "Check a trained run for look-ahead. The status is 1 if there is any.",
+    "sweep": "Train and test every combination of some settings, such as eta or the branch sizes.",
+    "orders": "Print and write the next trading day's orders, from a trained run and your holdings.",
     "import bars": "Check daily bars, and store them adjusted as one Parquet file.",
     "import books": "Check order books, and store them as tapes in a folder.",
 }
@@ -52,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         gc.set_threshold(200_000)  # imports and tracing make millions of objects, and little garbage
         runtime.configure()
-        return (_import if length == 2 else _workflow)(command, words[length:])
+        return (_import if length == 2 else _orders if command == "orders" else _workflow)(command, words[length:])
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -91,7 +93,21 @@ def _workflow(command: str, words: list[str]) -> int:
     result = getattr(importlib.import_module(f"hrpm_jax.workflows.{command}"), command)(settings)
     if command == "audit":
         return int(any(finding.changed for finding in result))
-    print(f"The run's files are in {settings.out}")
+    if hosts.is_writer():
+        print(f"The run's files are in {settings.out}")
+    return 0
+
+
+def _orders(command: str, words: list[str]) -> int:
+    file, words = _config_file(words)
+    default = OrdersSettings(
+        tyro.MISSING, tyro.MISSING, tyro.MISSING, data=(config.load(file, Settings()) if file else Settings()).data
+    )
+    chosen = tyro.cli(OrdersSettings, default=default, args=words, prog="hrpm orders", description=COMMANDS[command])
+
+    from hrpm_jax.workflows.orders import orders
+
+    orders(chosen)
     return 0
 
 

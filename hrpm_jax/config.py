@@ -2,13 +2,14 @@
 
 import dataclasses
 import datetime
+import hashlib
 import json
 import tomllib
 import zoneinfo
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -26,6 +27,10 @@ Sizes = Annotated[
 ]
 
 
+def _listed(value: Any) -> str:
+    return f"[{','.join(map(_listed, value))}]" if isinstance(value, list) else str(value)
+
+
 def _pairs(value: Any) -> Any:
     """A TOML table, as the NAME=VALUE words that the flag takes."""
     if not isinstance(value, Mapping):
@@ -35,8 +40,15 @@ def _pairs(value: Any) -> Any:
         if isinstance(each, Mapping):
             words += [f"{name}.{word}" for word in _pairs(each)]
         else:
-            words.append(f"{name}={json.dumps(each, default=str) if isinstance(each, list) else each}")
+            words.append(f"{name}={_listed(each)[1:-1] if isinstance(each, list) else each}")
     return words
+
+
+Pairs = Annotated[tuple[Annotated[str, Field(pattern=r"^[^=]+=.+")], ...], BeforeValidator(_pairs)]
+
+
+def _paths(value: Any) -> Any:
+    return [value] if isinstance(value, str | Path) else value
 
 
 def _known_zone(name: str) -> str:
@@ -57,7 +69,7 @@ class DataSettings(_Section):
     """Seconds between the executor's decisions. Imported tapes serve any multiple of their own step."""
     levels: Annotated[int, Field(ge=1, le=50)] = 10
     """The most book levels kept on each side."""
-    columns: Annotated[tuple[Annotated[str, Field(pattern=r"^[^=]+=.+")], ...], BeforeValidator(_pairs)] = ()
+    columns: Pairs = ()
     """Your own column names, each as OURS=YOURS, such as close=Last. In books, {} stands for a level's number."""
     date_order: Literal["day-first", "month-first", "year-first"] | None = None
     """How to read dates such as 01/02/2024 when the file itself does not show it."""
@@ -251,7 +263,7 @@ class ExecutionSettings(_Section):
     """The grid learner's AdamW weight decay."""
     windows: Width = 8
     """Trading windows in one of the grid learner's steps."""
-    grid_points: Annotated[int, Field(ge=2, le=256)] = 8
+    grid_points: Annotated[int, Field(ge=2, le=64)] = 8
     """Quantities left, across the band, at each step of those windows."""
     discount: Fraction = 1.0
     """Discount per step. At 1, costs add up."""
@@ -263,6 +275,8 @@ class ExecutionSettings(_Section):
     """Standard errors by which a checkpoint must beat the schedule on validation days to be chosen."""
     sizes: Sizes = (0.001, 0.01, 0.05)
     """Order sizes on which executors are compared, as fractions of daily volume."""
+    shard_steps: Annotated[int, Field(ge=1, le=10**10)] = 2_000_000
+    """The most steps of tapes on the devices at once, at up to 700 bytes each. A larger store is read in shards."""
     simulated_days: Annotated[int, Field(ge=1, le=100_000)] = 512
     """The most simulated stock-days, up to a million steps, in each of training and testing. Validation has 1/4."""
 
@@ -299,6 +313,8 @@ class PortfolioSettings(_Section):
     """Holding periods in a stretch."""
     evidence: Annotated[float, Field(ge=0, le=6)] = 2.0
     """Standard errors by which a checkpoint must beat the untrained policy, equal weights, to be chosen."""
+    checkpoint: Literal["best", "last"] = "best"
+    """`last` keeps the fully trained policy whatever validation shows, to study what training does."""
     learners: tuple[Literal["hrpm", "dueling_dqn", "dpm"], ...] = ("hrpm", "dueling_dqn", "dpm")
     """The allocators to train. The rules are always backtested."""
     folds: Annotated[int, Field(ge=1, le=100)] = 1
@@ -313,14 +329,30 @@ class PortfolioSettings(_Section):
 
 
 @dataclass(frozen=True)
+class MachineSettings(_Section):
+    """Where the work is done. All of a host's devices are used. Nothing here is saved with a run."""
+
+    device: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
+    """Asking for an accelerator that is absent is an error."""
+    memory_gb: Positive | None = None
+    """The memory of each device, from which batches are sized. None asks the device."""
+    coordinator: Annotated[str, Field(pattern=r"^(auto|.+:\d+)$")] | None = None
+    """HOST:PORT of the first of several hosts, which listens only there. `auto` asks the cluster, such as SLURM."""
+    hosts: Count | None = None
+    """How many processes take part. None asks the cluster."""
+    host: Annotated[int, Field(ge=0)] | None = None
+    """This one's number, from 0, which writes the results. None asks the cluster."""
+
+
+@dataclass(frozen=True)
 class Settings(_Section):
     """All that decides a run."""
 
     out: Path = Path("runs/hrpm")
     """The run's folder."""
-    bars: tuple[Path, ...] = ()
+    bars: Annotated[tuple[Path, ...], BeforeValidator(_paths)] = ()
     """Daily bars: files or folders, raw or imported."""
-    books: tuple[Path, ...] = ()
+    books: Annotated[tuple[Path, ...], BeforeValidator(_paths)] = ()
     """Order books: files or folders, raw or imported. With no bars or books, a built-in market is used."""
     exchange: str | None = None
     """The market identifier code that gives raw books their trading hours, such as XNYS or XTAI."""
@@ -334,6 +366,13 @@ class Settings(_Section):
     """How many seeds to train: executors in `pretrain` (1 by default), allocators in `train` and `run` (5)."""
     checks: Annotated[int, Field(ge=1, le=10_000)] = 10
     """How often a learner is validated and saved in the course of its training."""
+    sweep: Pairs = ()
+    """For `sweep`: each setting with its values, as portfolio.eta=0,0.05,0.1. Every combination is tried."""
+    sweep_level: Literal["auto", "executor", "allocators"] = "auto"
+    """What a sweep trains. `auto` is the allocators if a swept setting concerns only them, or else the executor."""
+    child_orders: tuple[str, ...] = ()
+    """Strategies for whose first seed a backtest writes every child order and fill, to child_orders.parquet."""
+    machine: MachineSettings = MachineSettings()
     data: DataSettings = DataSettings()
     split: SplitSettings = SplitSettings()
     market: MarketSettings = MarketSettings()
@@ -344,7 +383,34 @@ class Settings(_Section):
     dpm: DpmSettings = DpmSettings()
     baselines: BaselineSettings = BaselineSettings()
 
+    def seed_range(self, default: int = 1) -> range:
+        return range(self.seed, self.seed + (self.seeds or default))
 
+
+@dataclass(frozen=True)
+class OrdersSettings(_Section):
+    """What the next day's orders are made from."""
+
+    run: Path
+    """A trained run's folder."""
+    holdings: Path
+    """A table with the columns symbol and quantity, in shares. Cash is the row whose symbol is CASH."""
+    bars: Annotated[tuple[Path, ...], BeforeValidator(_paths)]
+    """The latest daily bars: files or folders, raw or imported."""
+    cash: float | None = None
+    """The cash, if the holdings have no row for it."""
+    strategy: str = "hrpm"
+    """A learned strategy of the run's, or ucrp, buy_and_hold, winner or loser."""
+    seed: int | None = None
+    """Of the learned strategy. None is the best on validation days."""
+    index: Path | None = None
+    """The latest bars of the index, which dueling_dqn sees."""
+    out: Path | None = None
+    """The folder for orders_after_DATE.csv. None is the run's."""
+    data: DataSettings = DataSettings()
+
+
+Checked = TypeVar("Checked", Settings, DataSettings, OrdersSettings)
 _ADAPTER = TypeAdapter(Settings)
 
 
@@ -359,19 +425,26 @@ def override(settings: Settings, changes: Mapping[str, Any], source: str = "") -
     for name, value in changes.items():
         both_sections = isinstance(value, Mapping) and isinstance(merged.get(name), dict)
         merged[name] = {**merged[name], **value} if both_sections else value
-    for name in ("bars", "books"):
-        if isinstance(merged[name], str | Path):
-            merged[name] = [merged[name]]
+    return _validate(_ADAPTER, merged, source)
+
+
+def _validate(adapter: TypeAdapter[Checked], values: Any, source: str = "") -> Checked:
     try:
-        return _ADAPTER.validate_python(merged)
+        return adapter.validate_python(values)
     except ValidationError as error:
         problems = "; ".join(_describe(problem) for problem in error.errors())
         raise SettingsError(f"{source}: {problems}" if source else problems) from None
 
 
-def checked(settings: Settings) -> Settings:
+def checked(settings: Checked) -> Checked:
     """The same settings, or a `SettingsError` that names each one out of range."""
-    return override(settings, {})
+    adapter: Any = _ADAPTER if isinstance(settings, Settings) else TypeAdapter(type(settings))
+    return _validate(adapter, dataclasses.asdict(settings))
+
+
+def digest(values: Mapping[str, Any]) -> str:
+    """A short name for some settings."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def load(path: Path, base: Settings) -> Settings:

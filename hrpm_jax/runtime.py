@@ -4,6 +4,9 @@ import os
 
 import platformdirs
 
+_MOST_CPU_DEVICES = 8
+"""Each holds its own copy of the bars, and a training step has eight windows."""
+
 
 def cores() -> int:
     """Those that this process may use."""
@@ -11,9 +14,12 @@ def cores() -> int:
 
 
 def configure(cache: bool = True) -> None:
-    """Use the processor's widest vectors, and keep compiled programs. Call it before importing JAX."""
+    """Use every core and its widest vectors, and keep compiled programs. Call it before importing JAX."""
     if "xla_cpu_prefer_vector_width" not in (flags := os.environ.get("XLA_FLAGS", "")):
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512".strip()
+    # A device for each core, so that work dealt out to devices runs on all of them.
+    if "xla_force_host_platform_device_count" not in flags:
+        os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores(), _MOST_CPU_DEVICES)))
     if cache:
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("hrpm_jax"))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")

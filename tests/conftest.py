@@ -7,6 +7,7 @@ from hypothesis import settings
 from hrpm_jax import runtime
 
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
 runtime.configure()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from benchmarks import optimum
-from hrpm_jax.allocation.backtest import Schedule, run_backtest
+from hrpm_jax.allocation.backtest import run_periods
 from hrpm_jax.allocation.brokers import ExecutorBroker
+from hrpm_jax.allocation.portfolio import all_cash
 from hrpm_jax.allocation.rules import rules_of
 from hrpm_jax.data.builtin import builtin_bars
 from hrpm_jax.execution.bdq import Bdq
@@ -23,10 +24,15 @@ def test_training_and_backtests_need_no_float64_and_no_host(platform):
     learner = GridLearner.of(settings.execution, Practice.of(settings, tapes, tapes, optimum.TERMS, 1))
     state = jax.eval_shape(learner.init, jax.random.PRNGKey(0))
     broker = ExecutorBroker(Bdq(learner.practice.policy, state.params), terms, jax.random.PRNGKey(0))
-    rules, schedule = list(rules_of(settings).values()), Schedule(range(100, 200), 6)
+    rules, days = list(rules_of(settings).values()), np.arange(100, 200, 6)
+    carried = [rule.begin(8) for rule in rules], all_cash(Wide.from_host(1e7), 8)
+    carried = (
+        jax.tree.map(lambda field: field[None], carried[0]),
+        jax.tree.map(lambda field: np.stack([field] * 7), carried[1]),
+    )
     for traced in (
         jax.jit(advance).trace(learner, state, np.int32(1)),
-        run_backtest.trace(history, broker, rules, Wide.from_host(1e7), schedule),
+        run_periods.trace(history, broker, rules, carried, days, days * 0),
     ):
         program = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "stablehlo.while" in program and "f64" not in program and "callback" not in program

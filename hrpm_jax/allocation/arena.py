@@ -1,7 +1,6 @@
 """Where the learned allocators train and are validated: the ledger, on the executor's cost curves."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -44,9 +43,7 @@ class Arena:
     def of(settings: PortfolioSettings, history: History, broker: CurveBroker, split: Split) -> "Arena":
         first, end = jnp.int32(split.train.start + settings.window_days - 1), jnp.int32(split.train.stop)
         capital = Wide.from_host(settings.capital)
-        return Arena(
-            replace(history, recorded=None), broker, capital, first, end, len(split.validation), settings.period
-        )
+        return Arena(history, broker, capital, first, end, len(split.validation), settings.period)
 
     @property
     def stocks(self) -> int:
@@ -73,6 +70,19 @@ class Arena:
         lots = ledger.affordable(cash, ledger.orders_for(cash, target, closes), closes, self.history.rules)
         return Portfolio(Wide.of(jnp.maximum(self.capital.high - (lots * closes).sum(), 0)), lots)
 
+    def period_from(
+        self, portfolio: Portfolio, day: Array, target: Array, eta: Array | float
+    ) -> tuple[Portfolio, Array]:
+        """Trade to a target decided at `day`'s close, and hold until the next decision. Returns the reward too."""
+        after, closes = rebalance_one(self.history, self.broker, portfolio, day, target)[0], self.history.bars.close
+        return after, reward(
+            ledger.value(portfolio, closes[day]), ledger.value(after, closes[day + self.period]), target, eta
+        )
+
+    def bytes_per_decision(self, lookback: int, width: int) -> int:
+        """An estimate for training a network of this width on every stock, ledger included."""
+        return 4 * (self.stocks + 1) * (100 + 12 * lookback + 5 * width + 2 * self.history.bars.extra.shape[-1])
+
     def run(
         self,
         decide: Callable[[Past, Array, Any], tuple[Any, Array]],
@@ -88,9 +98,8 @@ class Arena:
         def step(portfolio: Portfolio, row: tuple[Array, Any]) -> tuple[Portfolio, tuple[Any, Array]]:
             day, given = row
             note, target = decide(past_at(bars, day, lookback), ledger.weights(portfolio, bars.close.high[day]), given)
-            after, *_ = rebalance_one(self.history, self.broker, portfolio, day, target)
-            before, later = ledger.value(portfolio, bars.close[day]), ledger.value(after, bars.close[day + self.period])
-            return after, (note, reward(before, later, target, eta))
+            after, gained = self.period_from(portfolio, day, target, eta)
+            return after, (note, gained)
 
         return jax.lax.scan(step, held, (days, inputs))[1]
 

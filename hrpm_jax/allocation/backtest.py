@@ -1,12 +1,14 @@
 """Many allocators through the same days, broker and ledger at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
+from hrpm_jax import devices
 from hrpm_jax.allocation.portfolio import Allocator, Broker, all_cash, past_at, rebalance
 from hrpm_jax.market import ledger
 from hrpm_jax.market.history import History
@@ -41,16 +43,53 @@ class Record(NamedTuple):
     value: Wide
     """[day, run]"""
     cash: Wide
+    log: Any
+    """The broker's, for each period."""
 
 
-@jax.jit(static_argnames="schedule")
+Segments = Iterable[tuple[History, slice]]
+"""Successive parts of the decisions, each with a history that holds the real tapes on which they are traded."""
+
+
 def run_backtest(
-    history: History, broker: Broker, allocators: Sequence[Allocator], capital: Wide, schedule: Schedule
+    history: History,
+    broker: Broker,
+    allocators: Sequence[Allocator],
+    capital: Wide,
+    schedule: Schedule,
+    segments: Segments | None = None,
 ) -> Record:
     """Start in cash at the first day's close. An allocator's arrays, if it has any, are [fold, seed, ...]."""
-    bars, stocks = history.bars, history.bars.tradable.shape[1]
-    seeds = [next((leaf.shape[1] for leaf in jax.tree.leaves(allocator)), 1) for allocator in allocators]
-    ends = [sum(seeds[: count + 1]) for count in range(len(seeds))]
+    stocks, seeds = history.bars.tradable.shape[1], _seed_counts(allocators)
+
+    def repeated(tree: Any, count: int) -> Any:
+        return jax.tree.map(lambda field: np.broadcast_to(field, (count, *np.shape(field))), tree)
+
+    memories = [repeated(allocator.begin(stocks), count) for allocator, count in zip(allocators, seeds, strict=True)]
+    start = repeated(all_cash(capital, stocks), sum(seeds))
+    carried, parts, rows = (memories, start), [], np.array([schedule.decisions, schedule.fold_numbers], np.int32)
+    for own, decisions in segments or [(history, slice(None))]:
+        carried, part = jax.device_get(run_periods(own, broker, allocators, carried, *rows[:, decisions]))
+        parts.append(part)
+    portfolios, targets, trades, commission, slippage, log = jax.tree.map(
+        lambda *fields: np.concatenate(fields), *parts
+    )
+    portfolios = jax.tree.map(lambda first, rest: np.concatenate([first[None], rest]), start, portfolios)
+    days = np.array(schedule.days)
+    marks = jax.device_get(_marks(history.bars.close, portfolios, days, -((days[0] - days) // schedule.period)))
+    return Record(targets, trades, commission, slippage, marks[0], marks[1], log)
+
+
+def _seed_counts(allocators: Sequence[Allocator]) -> list[int]:
+    return [next((leaf.shape[1] for leaf in jax.tree.leaves(allocator)), 1) for allocator in allocators]
+
+
+@jax.jit
+def run_periods(
+    history: History, broker: Broker, allocators: Sequence[Allocator], carried: Any, days: Array, folds: Array
+) -> tuple[Any, Any]:
+    """Carry the allocators' memories and portfolios through the decisions of these days."""
+    bars, ends = history.bars, np.cumsum(_seed_counts(allocators))
 
     def period(carried: tuple[list[Any], Portfolio], row: tuple[Int[Array, ""], Int[Array, ""]]) -> tuple[Any, Any]:
         (memories, portfolios), (day, fold) = carried, row
@@ -63,24 +102,18 @@ def run_backtest(
         current = jax.tree.map(lambda field: field[fold], allocators)
         memories, own_targets = zip(*map(jax.vmap(decide), current, memories, weights), strict=True)
         targets = jnp.concatenate(own_targets)
-        portfolios, *both = rebalance(history, broker, portfolios, day, targets)
+        portfolios, *both, log = rebalance(history, broker, portfolios, day, targets)
         trades = jax.tree.map(lambda *fields: jnp.stack(fields, axis=1), *both)
         costs = ledger.commission(trades, history.rules), ledger.slippage(trades, bars.close[day + 1][None, None])
-        return (list(memories), portfolios), (portfolios, targets, trades, *costs)
+        return (list(memories), portfolios), (portfolios, targets, trades, *costs, log)
 
-    def repeated(tree: Any, count: int) -> Any:
-        return jax.tree.map(lambda field: jnp.broadcast_to(field, (count, *field.shape)), tree)
+    return devices.whole(jax.lax.scan(period, carried, (days, folds)))
 
-    memories = [repeated(allocator.begin(stocks), count) for allocator, count in zip(allocators, seeds, strict=True)]
-    start, rows = (
-        repeated(all_cash(capital, stocks), ends[-1]),
-        (jnp.array(schedule.decisions), jnp.array(schedule.fold_numbers)),
-    )
-    _, (portfolios, targets, trades, commission, slippage) = jax.lax.scan(period, (memories, start), rows)
-    portfolios = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start, portfolios)
 
-    def mark(day: Array) -> tuple[Wide, Wide]:
-        held = jax.tree.map(lambda field: field[-((schedule.days.start - day) // schedule.period)], portfolios)
-        return jax.vmap(ledger.value, (0, None))(held, bars.close[day]), held.cash
+@jax.jit
+def _marks(closes: Wide, portfolios: Portfolio, days: Array, periods: Array) -> tuple[Wide, Wide]:
+    def mark(row: tuple[Array, Array]) -> tuple[Wide, Wide]:
+        held = jax.tree.map(lambda field: field[row[1]], portfolios)
+        return jax.vmap(ledger.value, (0, None))(held, closes[row[0]]), held.cash
 
-    return Record(targets, trades, commission, slippage, *jax.lax.map(mark, jnp.array(schedule.days)))
+    return jax.lax.map(mark, (days, periods))

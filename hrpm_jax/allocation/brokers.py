@@ -1,6 +1,7 @@
 """Who works the allocator's orders: an executor, its cost curves for training, or a frictionless ideal."""
 
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,21 +9,20 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from hrpm_jax.allocation.portfolio import Desk
-from hrpm_jax.execution.evaluate import SIDES, evaluate, pace_paid
-from hrpm_jax.execution.orders import Executor, Order, Terms, rollout
-from hrpm_jax.market.batching import in_chunks
+from hrpm_jax import devices
+from hrpm_jax.allocation.portfolio import Worked
+from hrpm_jax.execution.evaluate import SIDES, costs_of, over_tapes, pace_paid
+from hrpm_jax.execution.orders import Child, Executor, Moment, Order, Terms, window_of, work
 from hrpm_jax.market.history import History
 from hrpm_jax.market.impact import size_charge
 from hrpm_jax.market.ledger import Trades
 from hrpm_jax.market.matching import MARKET, Fill, match
-from hrpm_jax.market.tape import SELL, Book, Tape, facing
+from hrpm_jax.market.tape import SELL, Tape, facing
 from hrpm_jax.market.wide import Wide
 
 CURVE_SIZES = np.geomspace(1e-5, 1, 11, dtype=np.float32)
 """The order sizes of the cost curves, as fractions of daily volume."""
 _KNOT_GAP = np.log(CURVE_SIZES[1] / CURVE_SIZES[0])
-_TAPES_IN_FLIGHT = 64
 
 
 def _size_charge(history: History, day: Array, lots: Array) -> Array:
@@ -36,52 +36,92 @@ def _charged(history: History, day: Array, ordered: Array, lots: Array, notional
     return Trades(ordered, lots, notional, impact, jnp.zeros_like(size))
 
 
+class _AtTheOpen:
+    def opening(self, history: History, day: Array) -> Array:
+        return history.bars.open.high[day]
+
+
+class Children(NamedTuple):
+    """A parent order's child orders and fills, as [logged run, step]. Prices are currency for one lot."""
+
+    limit_price: Wide
+    """Not finite for a market order."""
+    sent: Int[Array, "run step"]
+    taken: Int[Array, "run step"]
+    rested: Int[Array, "run step"]
+    notional: Wide
+
+
 @struct.dataclass
-class ExecutorBroker:
+class ExecutorBroker(_AtTheOpen):
     """Works every order through its day's tape."""
 
     executor: Executor
     terms: Terms
     key: PRNGKeyArray
+    others: tuple[Executor, ...] = ()
+    choice: int = 0
+    """From 1 on, that one of the `others` works instead. They all share one compiled backtest."""
+    logged: tuple[int, ...] = struct.field(pytree_node=False, default=())
+    """The runs whose `Children` are the log."""
 
-    def desk(self, history: History, day: Array) -> Desk:
-        stocks = jnp.arange(history.bars.tradable.shape[1])
-        tapes = jax.vmap(history.tape, (None, None, 0))(self.key, day, stocks)
-        closing = jax.tree.map(lambda field: field[stocks, tapes.last], tapes.books)
+    def work(self, history: History, day: Array, orders: Array) -> Worked:
+        def on_stock(stock: Array, lots: Int[Array, " run"]) -> Any:
+            tape = history.tape(self.key, day, stock)
+            ways = [partial(self._fills, executor, tape, lots) for executor in (self.executor, *self.others)]
+            fills, sent = jax.lax.switch(self.choice, ways)
+            side, mids = (
+                jnp.sign(lots),
+                jax.lax.dynamic_slice_in_dim(tape.books.mid, self.terms.opening, self.terms.span + 1),
+            )
+            totals = jax.vmap(self._total, (0, None, None, 0))(fills, mids, tape, side)
+            closing = tape._replace(books=jax.tree.map(lambda field: field[tape.last], tape.books), profile=None)  # type: ignore[arg-type]
+            own = jax.tree.map(lambda field: field[np.array(self.logged, int)], (fills, sent, side))
+            return totals, closing, jax.vmap(partial(_children, tape.unit, mids))(*own) if self.logged else None
 
-        def total(fills: Fill, mids: Array, tape: Tape, side: Array) -> tuple[Array, Wide, Array]:
-            notional = (Wide.of(side * mids) * fills.quantity + fills.premium).sum() * tape.unit
-            return side * fills.quantity.sum(), notional, pace_paid(fills, tape, self.terms) * tape.unit.high
+        size = (history.steps + 1) * (64 * history.levels + 32 * len(orders))
+        most = devices.in_flight(size, f"a day of {history.steps:,} steps with {len(orders):,} orders")
+        totals, closing, log = devices.spread(on_stock, most)(jnp.arange(orders.shape[1]), orders.T)
 
-        def work(tape: Tape, lots: Int[Array, " run"]) -> tuple[Array, Wide, Array]:
-            # Both sides run, one with nothing to do, so that all runs share the market's encoding.
-            def one_order(side: Array, lots: Array) -> Fill:
-                order = Order(jnp.maximum(side * lots, 0), *self.terms.window(tape))
-                return rollout(self.executor, tape, side, order, self.terms)[1]
+        def close_out(tape: Tape, lots: Array) -> tuple[Array, Wide, Array]:
+            fill = match(facing(tape.books, jnp.int32(SELL)), jnp.float32(MARKET), -lots)
+            return self._total(jax.tree.map(jnp.atleast_1d, fill), tape.books.mid[None], tape, jnp.int32(SELL))
 
-            both = jax.vmap(jax.vmap(one_order, (None, 0)), (0, None))(jnp.array(SIDES), lots)
-            mids = jax.lax.dynamic_slice_in_dim(tape.books.mid, self.terms.opening, self.terms.span + 1)
-            fills = jax.tree.map(lambda sides: sides[0] + sides[1], both)
-            return jax.vmap(total, (0, None, None, 0))(fills, mids, tape, jnp.sign(lots))
-
-        def work_all(orders: Int[Array, "run stock"]) -> Trades:
-            results = jax.tree.map(jnp.transpose, in_chunks(work, _TAPES_IN_FLIGHT)(tapes, orders.T))
-            return jax.vmap(partial(_charged, history, day))(orders, *results)
-
-        def close_out(tape: Tape, book: Book, lots: Array) -> tuple[Array, Wide, Array]:
-            fill = match(facing(book, jnp.int32(SELL)), jnp.float32(MARKET), -lots)
-            return total(jax.tree.map(jnp.atleast_1d, fill), book.mid[None], tape, jnp.int32(SELL))
-
-        return Desk(
-            history.bars.open.high[day],
-            work_all,
-            lambda orders: _charged(history, day, orders, *jax.vmap(close_out)(tapes, closing, orders)),
-            closing.bids.size[:, 0] > 0,
+        return Worked(
+            jax.vmap(partial(_charged, history, day))(orders, *jax.tree.map(jnp.transpose, totals)),
+            lambda sales: _charged(history, day, sales, *jax.vmap(close_out)(closing, sales)),
+            closing.books.bids.size[:, 0] > 0,
+            log,
         )
+
+    def _fills(self, executor: Executor, tape: Tape, lots: Int[Array, " run"]) -> tuple[Fill, Child]:
+        def one_order(lots: Array) -> tuple[Fill, Child]:
+            def pick(both: list[Moment]) -> Moment:
+                return jax.tree.map(partial(jnp.where, lots > 0), *both)._replace(step=both[0].step)
+
+            # Both sides are observed, so that all runs share the market's encoding.
+            order = Order(jnp.abs(lots), *self.terms.window(tape))
+            windows = [window_of(executor, tape, jnp.int32(side), order, self.terms) for side in SIDES]
+            return work(executor, windows, order, tape, self.terms, pick)[1:]
+
+        return jax.vmap(one_order)(lots)
+
+    def _total(self, fills: Fill, mids: Array, tape: Tape, side: Array) -> tuple[Array, Wide, Array]:
+        notional = _notional(side * mids, fills).sum() * tape.unit
+        return side * fills.quantity.sum(), notional, pace_paid(fills, tape, self.terms) * tape.unit.high
+
+
+def _notional(facing_mids: Array, fills: Fill) -> Wide:
+    return Wide.of(facing_mids) * fills.quantity + fills.premium
+
+
+def _children(unit: Wide, mids: Array, fills: Fill, sent: Child, side: Array) -> Children:
+    limit_price, notional = Wide.of(side * sent.limit_price) * unit, _notional(side * mids, fills) * unit
+    return Children(limit_price, side * sent.quantity, side * fills.taken, side * fills.rested, notional)
 
 
 @struct.dataclass
-class CurveBroker:
+class CurveBroker(_AtTheOpen):
     """Fills every order at the price expected over the window, plus the executor's mean cost at its size."""
 
     costs: Float[Array, "side size"]
@@ -90,11 +130,9 @@ class CurveBroker:
     """The middle of the trading window, as a share of the session."""
 
     @staticmethod
-    def measure(executor: Executor, tapes: Tape, terms: Terms) -> "CurveBroker":
-        markout = np.asarray(evaluate(executor, tapes, CURVE_SIZES, terms).markout_bps) / 1e4
-        opening = np.take_along_axis(np.asarray(tapes.books.mid), np.asarray(tapes.first)[:, None], axis=1)[:, 0]
-        volatility = np.asarray(tapes.step_volatility) * tapes.steps**0.5 / opening
-        costs = (markout / volatility[:, None, None]).mean(axis=0)
+    def measure(executor: Executor, tapes: Tape, terms: Terms, count: int | None = None) -> "CurveBroker":
+        """On the first `count` tapes, by default all."""
+        costs = np.asarray(_in_volatilities(executor, tapes, terms))[:count].mean(axis=0)
         return CurveBroker(jnp.asarray(costs), (terms.opening + terms.span / 2) / tapes.steps)
 
     @staticmethod
@@ -120,31 +158,38 @@ class CurveBroker:
         own = self.cost(history, day, lots) + self.cost(history, day, -lots) + rules.buy_fee.high + rules.sale_fee.high
         return own / 2 + _size_charge(history, day, lots)
 
-    def desk(self, history: History, day: Array) -> Desk:
-        bars = history.bars
-        no_bids, no_asks = bars.locked[day].T
+    def work(self, history: History, day: Array, orders: Array) -> Worked:
+        no_bids, no_asks = history.bars.locked[day].T
 
-        def fill(orders: Array, prices: Array) -> Trades:
+        def fill(prices: Array, orders: Array) -> Trades:
             lots = jnp.where(jnp.where(orders > 0, no_asks, no_bids), 0, orders)
             notional = lots * prices * (1 + jnp.sign(lots) * self.cost(history, day, lots))
             return _charged(history, day, orders, lots, Wide.of(notional), 0.0)
 
-        return Desk(
-            bars.open.high[day],
-            jax.vmap(lambda orders: fill(orders, self.expected_prices(history, day))),
-            lambda orders: fill(orders, bars.close.high[day]),
-            ~no_bids,
+        trades = jax.vmap(partial(fill, self.expected_prices(history, day)))(orders)
+        return Worked(trades, partial(fill, history.bars.close.high[day]), ~no_bids)
+
+
+@jax.jit
+def _in_volatilities(executor: Executor, tapes: Tape, terms: Terms) -> Float[Array, "tape side size"]:
+    def on(tape: Tape, side: Array) -> Array:
+        markout = jax.vmap(lambda size: costs_of(executor, tape, side, size, terms).markout_bps)(
+            jnp.asarray(CURVE_SIZES)
         )
+        return markout / 1e4 * tape.books.mid[tape.first] / (tape.step_volatility * tape.steps**0.5)
+
+    return over_tapes(on, tapes, len(CURVE_SIZES))
 
 
 @struct.dataclass
 class InstantBroker:
     """What most studies assume: every order fills at once, at the close on which it was decided."""
 
-    def desk(self, history: History, day: Array) -> Desk:
-        prices = history.bars.close[day - 1]
+    def opening(self, history: History, day: Array) -> Array:
+        return history.bars.close.high[day - 1]
 
+    def work(self, history: History, day: Array, orders: Array) -> Worked:
         def fill(orders: Array) -> Trades:
-            return Trades(orders, orders, prices * orders, *jnp.zeros((2, len(orders))))
+            return Trades(orders, orders, history.bars.close[day - 1] * orders, *jnp.zeros((2, len(orders))))
 
-        return Desk(prices.high, jax.vmap(fill), fill, history.bars.tradable[day])
+        return Worked(jax.vmap(fill)(orders), fill, history.bars.tradable[day])

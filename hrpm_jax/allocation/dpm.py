@@ -16,7 +16,7 @@ from hrpm_jax.allocation.features import CASH_SCORE, patches, scaled, with_extra
 from hrpm_jax.allocation.portfolio import Past, choosable, past_at
 from hrpm_jax.allocation.reinforce import SoftmaxAllocator
 from hrpm_jax.config import Settings
-from hrpm_jax.rl.learner import Adam, State
+from hrpm_jax.rl.learner import Adam, Footprint, State
 
 _FIRST_MAPS, _SECOND_MAPS, _KERNEL_DAYS = 2, 20, 3
 
@@ -55,6 +55,12 @@ class Dpm:
         own = settings.dpm
         adam = Adam.of(own.learning_rate, own.weight_decay, own.updates)
         return Dpm(arena, adam, own.window_days, (own.episodes, arena.periods_up_to(own.periods)))
+
+    @property
+    def footprint(self) -> Footprint:
+        (episodes, periods), arena = self.shape, self.arena
+        size = episodes * periods * arena.bytes_per_decision(2 * self.lookback, _SECOND_MAPS)
+        return Footprint(size, kept=8 * arena.history.bars.eligible.size, episodes=episodes)
 
     def allocator(self, params: Any) -> SoftmaxAllocator:
         return SoftmaxAllocator(params, Eiie(), self.lookback)

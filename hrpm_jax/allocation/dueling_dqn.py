@@ -12,7 +12,7 @@ from hrpm_jax.allocation.arena import Arena
 from hrpm_jax.allocation.features import bar_features, patches, scaled, with_extra
 from hrpm_jax.allocation.portfolio import Memoryless, Past, around_frozen, past_at
 from hrpm_jax.config import Settings
-from hrpm_jax.rl.learner import Adam, State
+from hrpm_jax.rl.learner import Adam, Footprint, State
 from hrpm_jax.rl.qlearning import Experience, QLearning, Transition
 
 POSITIONS = (1, 0, -1)
@@ -111,6 +111,12 @@ class DuelingDqn:
             own.window_days,
             own.episodes,
         )
+
+    @property
+    def footprint(self) -> Footprint:
+        state = 4 * (80 * self.lookback + 12 * self.network.width)
+        working = (3 * self.rule.batch + self.episodes) * state
+        return Footprint(working, kept=48 * self.rule.capacity, episodes=self.episodes * _RESTART_CHANCE)
 
     def allocator(self, params: Any) -> DuelingAllocator:
         return DuelingAllocator(params, self.arena.history.rules.gross_exposure, self.network, self.lookback)

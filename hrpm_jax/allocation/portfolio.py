@@ -11,6 +11,7 @@ from hrpm_jax.market import ledger
 from hrpm_jax.market.bars import Bars
 from hrpm_jax.market.history import History
 from hrpm_jax.market.ledger import Portfolio, Trades
+from hrpm_jax.market.rules import Rules
 from hrpm_jax.market.wide import Wide
 
 
@@ -54,21 +55,24 @@ class Memoryless:
         return None
 
 
-class Desk(NamedTuple):
-    """One day's ways to turn signed orders, in lots, into trades."""
+class Worked(NamedTuple):
+    """One day's orders of several runs, as they stand at the close."""
 
-    opening: Float[Array, " stock"]
-    """The prices known when trading starts."""
-    work: Callable[[Array], Trades]
-    """Orders of [run, stock], over the trading window. All runs come at once, to share each tape."""
+    trades: Trades
     close_out: Callable[[Array], Trades]
-    """One run's orders, through the closing book."""
+    """Sends one run's further orders through the closing book."""
     sellable: Bool[Array, " stock"]
     """Whether that book has bids."""
+    log: Any = None
+    """Whatever the broker keeps of how it worked them."""
 
 
 class Broker(Protocol):
-    def desk(self, history: History, day: Int[Array, ""]) -> Desk: ...
+    def opening(self, history: History, day: Int[Array, ""]) -> Float[Array, " stock"]:
+        """The prices known when trading starts."""
+
+    def work(self, history: History, day: Int[Array, ""], orders: Int[Array, "run stock"]) -> Worked:
+        """Signed orders, in lots, over the trading window. All runs come at once, to share each tape."""
 
 
 def past_at(bars: Bars, day: Int[Array, ""], lookback: int, stocks: Int[Array, " stock"] | None = None) -> Past:
@@ -102,34 +106,41 @@ def all_cash(capital: Wide, stocks: int) -> Portfolio:
     return Portfolio(capital, jnp.zeros(stocks, jnp.int32))
 
 
+def sized_orders(
+    portfolio: Portfolio, target: Array, closes: Array, opening: Array, tradable: Array, rules: Rules
+) -> Array:
+    """Signed lots, sized at the decision's closes, with the buys cut to what can be afforded at the open."""
+    orders = ledger.orders_for(portfolio, ledger.permitted(target, rules), closes)
+    return ledger.affordable(portfolio, jnp.where(tradable, orders, 0), opening, rules)
+
+
 def rebalance(
     history: History, broker: Broker, portfolios: Portfolio, day: Int[Array, ""], targets: Float[Array, "run asset"]
-) -> tuple[Portfolio, Trades, Trades]:
-    """Trade several portfolios through the day after `day`. Returns them, their trades and their covering sales.
+) -> tuple[Portfolio, Trades, Trades, Any]:
+    """Trade portfolios through the day after `day`. Returns them, their trades and covering sales, and the log.
 
-    Orders are sized at the decision's close, and buys are cut to what can be afforded at the next open.
     An overdraft is covered through the closing book. If even that cannot, buys are cancelled instead.
     """
-    bars, rules, desk = history.bars, history.rules, broker.desk(history, day + 1)
+    bars, rules, opening = history.bars, history.rules, broker.opening(history, day + 1)
     tradable, closes = bars.tradable[day + 1], bars.close.high[day + 1]
 
     def size(portfolio: Portfolio, target: Array) -> Array:
-        orders = ledger.orders_for(portfolio, ledger.permitted(target, rules), bars.close.high[day])
-        return ledger.affordable(portfolio, jnp.where(tradable, orders, 0), desk.opening, rules)
+        return sized_orders(portfolio, target, bars.close.high[day], opening, tradable, rules)
 
     def close(portfolio: Portfolio, trades: Trades) -> tuple[Portfolio, Trades, Trades]:
         trades = trades._replace(borrow=ledger.borrow_fee(portfolio.lots + trades.lots, closes, rules))
         traded = ledger.settle(portfolio, trades, rules)
-        sales, covered = ledger.cover(traded, desk.close_out, tradable & desk.sellable, closes, rules)
+        sales, covered = ledger.cover(traded, worked.close_out, tradable & worked.sellable, closes, rules)
         trades = ledger.within_means(trades, jnp.where(covered, 0, -traded.cash.high), rules)
         sales = jax.tree.map(lambda field: jnp.where(covered, field, 0), sales)
         return ledger.settle(ledger.settle(portfolio, trades, rules), sales, rules), trades, sales
 
-    return jax.vmap(close)(portfolios, desk.work(jax.vmap(size)(portfolios, targets)))
+    worked = broker.work(history, day + 1, jax.vmap(size)(portfolios, targets))
+    return *jax.vmap(close)(portfolios, worked.trades), worked.log
 
 
 def rebalance_one(
     history: History, broker: Broker, portfolio: Portfolio, day: Int[Array, ""], target: Float[Array, " asset"]
 ) -> tuple[Portfolio, Trades, Trades]:
     results = rebalance(history, broker, jax.tree.map(lambda field: field[None], portfolio), day, target[None])
-    return jax.tree.map(lambda field: field[0], results)
+    return jax.tree.map(lambda field: field[0], results[:3])

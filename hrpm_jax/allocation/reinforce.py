@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from hrpm_jax import devices
 from hrpm_jax.allocation.arena import Arena
 from hrpm_jax.allocation.features import CASH_SCORE, bar_features, with_extra
 from hrpm_jax.allocation.portfolio import Memoryless, Past, around_frozen, choosable
 from hrpm_jax.config import Settings
 from hrpm_jax.rl import dirichlet
-from hrpm_jax.rl.learner import Adam, State
+from hrpm_jax.rl.learner import Adam, Footprint, State
 
 
 class Evaluator(nn.Module):
@@ -68,10 +69,13 @@ class Reinforce:
     lookback: int = struct.field(pytree_node=False)
     shape: tuple[int, int, int] = struct.field(pytree_node=False)
     """An update's episodes, samples and periods."""
+    in_flight: int = struct.field(pytree_node=False)
+    """Episodes worked on at once."""
 
     @staticmethod
     def of(settings: Settings, arena: Arena) -> "Reinforce":
         own = settings.portfolio
+        size = own.samples * own.periods * arena.bytes_per_decision(own.window_days, own.width)
         return Reinforce(
             arena,
             Adam.of(own.learning_rate, own.weight_decay, own.updates),
@@ -81,7 +85,14 @@ class Reinforce:
             Evaluator(own.width),
             own.window_days,
             (own.episodes, own.samples, arena.periods_up_to(own.periods)),
+            min(own.episodes, devices.in_flight(size, "one episode's portfolio.samples by portfolio.periods")),
         )
+
+    @property
+    def footprint(self) -> Footprint:
+        episodes, samples, periods = self.shape
+        size = self.in_flight * samples * periods * self.arena.bytes_per_decision(self.lookback, self.network.width)
+        return Footprint(size, episodes=episodes * samples)
 
     def allocator(self, params: Any) -> SoftmaxAllocator:
         return SoftmaxAllocator(params, self.network, self.lookback)
@@ -113,13 +124,12 @@ class Reinforce:
             gains = advantages(jax.vmap(returns_to_go, (0, None))(rewards, self.discount))
             return -(log_densities * gains).mean(), -rewards.mean()
 
-        def objective(params: Any) -> tuple[Array, Array]:
-            surrogate, loss = jax.vmap(episode, (None, 0, 0))(
-                self.allocator(params), starts, jax.random.split(key, self.shape)
-            )
-            return surrogate.mean(), loss.mean()
-
-        gradients, loss = jax.grad(objective, has_aux=True)(state.params)
+        loss, gradients = devices.mean_gradient(
+            lambda params, own: episode(self.allocator(params), *own),
+            state.params,
+            (starts, jax.random.split(key, self.shape)),
+            self.in_flight,
+        )
         return self.adam.apply(state, gradients), loss
 
     def score(self, params: Any) -> Array:

@@ -30,6 +30,11 @@ class Account:
     def remarks(self, symbol: str) -> list[str]:
         return [f"{what}: {count:,}" if count else what for what, count in sorted(self.notes[symbol].items())]
 
+    def summary(self) -> list[str]:
+        """A line for a command that reads raw files, if it left any rows out."""
+        read, used = self.read.total(), self.used.total()
+        return [f"{read - used:,} of {read:,} raw rows were not used; `hrpm import` says why."] if used < read else []
+
     def rows(self, dates: Mapping[str, Sequence[np.datetime64] | np.ndarray]) -> list[list[str]]:
         """A row under `HEADER` for each symbol, given the dates that it ended up with, in order."""
         rows = []

@@ -1,6 +1,6 @@
 """What the network's discrete actions mean, and the band that keeps it near its schedule."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,23 +23,26 @@ def resting_prices(count: int) -> int:
     return int((np.linspace(-REACH, REACH, count) < 1 - 1e-9).sum())
 
 
+def _rungs(book: Book) -> list[Array]:
+    bids, asks = book.bids.price, book.asks.price
+    inside = jnp.where(asks[0] - bids[0] > 1.5 * book.tick, bids[0] + book.tick, bids[0])
+    return [*(bids[level] for level in reversed(range(REACH))), inside, *(asks[level] for level in range(REACH))]
+
+
+def _between(rungs: list[Array], rung: int, part: Array | float, tick: Array) -> Array:
+    return rungs[rung] + jnp.floor(part * (rungs[rung + 1] - rungs[rung]) / tick + 1e-2) * tick
+
+
 def ladder_price(book: Book, position: Float[Array, "*action"]) -> Float[Array, "*action"]:
     """The limit price at -3 to -1 (bids, to the touch), 0 (a tick better, if it fits) or 1 to 3 (asks).
 
     Positions in between round down to the tick.
     """
-    bids, asks = book.bids.price, book.asks.price
-    inside = jnp.where(asks[0] - bids[0] > 1.5 * book.tick, bids[0] + book.tick, bids[0])
-    rungs = [
-        *(bids[level] for level in reversed(range(REACH))),
-        inside,
-        *(asks[level] for level in range(REACH)),
-    ]
-    price = jnp.broadcast_to(rungs[-1], position.shape)
+    rungs = _rungs(book)
+    price = rungs[-1]
     for rung in reversed(range(2 * REACH)):
         part = position - (rung - REACH)
-        ticks = jnp.floor(part * (rungs[rung + 1] - rungs[rung]) / book.tick + 1e-2)
-        price = jnp.where(part < 1, rungs[rung] + ticks * book.tick, price)
+        price = jnp.where(part < 1, _between(rungs, rung, part, book.tick), price)
     return price
 
 
@@ -59,18 +62,24 @@ class Plan(NamedTuple):
 
 @struct.dataclass
 class Actions:
-    positions: Float[Array, " price"]
     multiples: Float[Array, " quantity"]
     band: Float[Array, ""]
     urgency: Float[Array, ""]
     """Almgren and Chriss's kappa T: the root of the risk aversion."""
+    n_prices: int = struct.field(pytree_node=False)
 
     @staticmethod
     def of(settings: ExecutionSettings) -> "Actions":
-        positions = np.linspace(-REACH, REACH, settings.n_prices)
-        multiples = np.append(0, np.geomspace(1, settings.largest_multiple, settings.n_quantities - 1))
-        fields = (positions, multiples, settings.band, max(settings.risk_aversion**0.5, 1e-3))
-        return Actions(*(jnp.asarray(field, jnp.float32) for field in fields))
+        paces = np.append(0, np.geomspace(1, settings.largest_multiple, settings.n_quantities - 1))
+        fields: tuple[Any, ...] = (paces, settings.band, max(settings.risk_aversion**0.5, 1e-3))
+        multiples, band, urgency = (jnp.asarray(np.float32(field)) for field in fields)
+        return Actions(multiples, band, urgency, settings.n_prices)
+
+    def prices(self, book: Book) -> list[Array]:
+        """`ladder_price` at each price action's position. They are evenly spaced."""
+        rungs, spans = _rungs(book), self.n_prices - 1
+        places = (divmod(2 * REACH * action, spans) for action in range(self.n_prices))
+        return [_between(rungs, rung, rest / spans, book.tick) if rest else rungs[rung] for rung, rest in places]
 
     def schedule(self, order: Order, step: Array) -> Float[Array, ""]:
         """The share of the order left at a step: Almgren and Chriss's sinh curve, even at no urgency."""
@@ -88,7 +97,10 @@ class Actions:
     def plan(self, order: Order, step: Array, remaining: Float[Array, ""]) -> Plan:
         now, then, slack = self.schedule(order, step), self.schedule(order, step + 1), self.slack(order)
         behind = remaining - then * order.quantity
-        pace = remaining * (1 - then / jnp.maximum(now, 1e-30))
+        # 1 - then / now, in a form that does not lose its digits to the subtraction.
+        length = jnp.maximum(order.deadline - order.start, 1)
+        left, half = (order.deadline - step).clip(1, length), self.urgency / length / 2
+        pace = remaining * (2 * jnp.cosh(half * (2 * left - 1)) * jnp.sinh(half) / jnp.sinh(2 * half * left))
         return Plan(pace, now * order.quantity, slack, (behind - slack).clip(0), (behind + slack).clip(0, remaining))
 
 

@@ -1,71 +1,79 @@
 """The learned executor: the network's greedy actions, as child orders."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from hrpm_jax.config import ExecutionSettings
-from hrpm_jax.execution.actions import Actions, Plan, guarded, ladder_price, resting_prices
+from hrpm_jax.execution.actions import Actions, Plan, guarded, resting_prices
 from hrpm_jax.execution.features import PRIVATE_FEATURES, feature_count, market_features, private_features
-from hrpm_jax.execution.network import BranchingNetwork, Streams
+from hrpm_jax.execution.network import BranchingNetwork, Rows, Streams
 from hrpm_jax.execution.orders import Child, Order
 from hrpm_jax.market.tape import SELL, Book, Tape
 
 
-class Choice(NamedTuple):
-    """The network's view of one state."""
-
-    streams: Streams
-    plan: Plan
-    sizes: Float[Array, " quantity"]
-    """The lots that each quantity action would order."""
-
-    def kinds(self) -> tuple["Kind", "Kind"]:
-        """Resting and crossing, each at its best. The right size to rest is far too large to cross with."""
-
-        def kind(prices: Array, quantities: Array) -> Kind:
-            savings = quantities * self.sizes
-            best = at_best(self.sizes, savings)
-            return Kind(prices, savings, jnp.maximum(best, self.plan.pace), at_best(savings[1:], savings[1:]))
-
-        resting, crossing = jnp.split(self.streams.price, [resting_prices(len(self.streams.price))])
-        return kind(resting, self.streams.resting), kind(crossing, self.streams.crossing)
-
-    @property
-    def advantages(self) -> tuple[Float[Array, " price"], Float[Array, " quantity"]]:
-        """The two branches, as savings in all. The quantity branch is for the greedy price's kind."""
-        resting, crossing = self.kinds()
-        prices = [
-            kind.saving + (kind.prices - at_best(kind.prices, kind.prices)) * kind.lots for kind in (resting, crossing)
-        ]
-        return jnp.concatenate(prices), jnp.where(
-            crossing.saving > resting.saving, crossing.quantities, resting.quantities
-        )
-
-
 class Kind(NamedTuple):
-    prices: Float[Array, " price"]
+    """Resting or crossing."""
+
+    prices: Rows
     """The saving for each lot at each of this kind's prices."""
-    quantities: Float[Array, " quantity"]
+    quantities: Rows
     """The saving in all of each quantity."""
-    lots: Float[Array, ""]
+    lots: Array
     """The best quantity, but at least the pace."""
-    saving: Float[Array, ""]
+    saving: Array
     """That of the best quantity other than none."""
 
 
-def at_best(values: Array, scores: Array) -> Array:
+class Choice(NamedTuple):
+    """The network's view of a state, or of an array of states."""
+
+    streams: Streams
+    plan: Plan
+    sizes: Rows
+    """The lots that each quantity action would order."""
+
+    def kinds(self) -> tuple[Kind, Kind]:
+        """Resting and crossing, each at its best. The right size to rest is far too large to cross with."""
+
+        def kind(prices: Rows, quantities: Rows) -> Kind:
+            savings = [each * size for each, size in zip(quantities, self.sizes, strict=True)]
+            return Kind(
+                prices, savings, jnp.maximum(at_best(self.sizes, savings), self.plan.pace), _largest(savings[1:])
+            )
+
+        prices, resting = self.streams.price, resting_prices(len(self.streams.price))
+        return kind(prices[:resting], self.streams.resting), kind(prices[resting:], self.streams.crossing)
+
+    @property
+    def advantages(self) -> tuple[Rows, Rows]:
+        """The two branches, as savings in all. The quantity branch is for the greedy price's kind."""
+        resting, crossing = kinds = self.kinds()
+        best, crosses = [_largest(kind.prices) for kind in kinds], crossing.saving > resting.saving
+        return (
+            [
+                kind.saving + (each - top) * kind.lots
+                for kind, top in zip(kinds, best, strict=True)
+                for each in kind.prices
+            ],
+            [jnp.where(crosses, *pair) for pair in zip(crossing.quantities, resting.quantities, strict=True)],
+        )
+
+
+def _largest(values: Rows) -> Array:
+    return functools.reduce(jnp.maximum, values)
+
+
+def at_best(values: Rows, scores: Rows) -> Array:
     """`values[argmax(scores)]`, unrolled so that it fuses and vectorises across orders."""
     value, best = values[0], scores[0]
-    for action in range(1, len(scores)):
-        value, best = (
-            jnp.where(scores[action] > best, values[action], value),
-            jnp.maximum(scores[action], best),
-        )
+    for other, score in zip(values[1:], scores[1:], strict=True):
+        value, best = jnp.where(score > best, other, value), jnp.maximum(score, best)
     return value
 
 
@@ -93,19 +101,28 @@ class Policy:
     def encode(self, params: Any, features: Array) -> Array:
         return jnp.asarray(self.network.apply(params, features, method="encode"))
 
-    def choose(
-        self, params: Any, embedding: Array, order: Order, step: Array, remaining: Array, step_volume: Array
-    ) -> Choice:
-        plan = self.actions.plan(order, step, remaining)
-        private = private_features(order, step, remaining, plan, step_volume)
-        streams: Any = self.network.apply(params, embedding, private, method="head")
-        return Choice(streams, plan, jnp.minimum(self.actions.multiples * plan.pace, plan.most))
+    def head(self, params: Any, inputs: Rows) -> Array:
+        return jnp.asarray(self.network.apply(params, inputs, method="head"))
 
-    def child(self, choice: Choice, book: Book, scores: Sequence[Array] | None = None) -> Child:
+    def choose(
+        self,
+        head: Callable[[Rows], Rows],
+        market: Rows,
+        order: Order,
+        step: Array,
+        remaining: Array,
+        step_volume: Array,
+    ) -> Choice:
+        """`head` is the network's, with its weights, and `market` is what it has encoded."""
+        plan = self.actions.plan(order, step, remaining)
+        outputs = head([*market, *private_features(order, step, remaining, plan, step_volume)])
+        sizes = [jnp.minimum(multiple * plan.pace, plan.most) for multiple in self.actions.multiples]
+        return Choice(self.network.named(outputs), plan, sizes)
+
+    def child(self, choice: Choice, book: Book, scores: Sequence[Rows] | None = None) -> Child:
         """The order that the greedy actions send, or those that lead in other scores of the two branches."""
         price, quantity = scores or choice.advantages
-        limit_price = at_best(ladder_price(book, self.actions.positions), price)
-        return guarded(limit_price, at_best(choice.sizes, quantity), book, choice.plan)
+        return guarded(at_best(self.actions.prices(book), price), at_best(choice.sizes, quantity), book, choice.plan)
 
 
 @struct.dataclass
@@ -120,12 +137,12 @@ class Bdq:
         model = 0 if models == 1 else 2 * tape.stock + (side == SELL)
         embedding = self.policy.encode(self._weights(model), market_features(tape, self.policy.history))
         every = jnp.ones(tape.steps + 1, jnp.int32)
-        return embedding, every * tape.step_volume, None if models == 1 else every * model
+        return embedding.T, every * tape.step_volume, None if models == 1 else every * model
 
     def act(self, seen: Any, book: Book, order: Order, step: Array, remaining: Array) -> Child:
         embedding, step_volume, model = seen
-        params = self._weights(0 if model is None else model)
-        choice = self.policy.choose(params, embedding, order, step, remaining, step_volume)
+        head = functools.partial(self.policy.network.infer, self._weights(0 if model is None else model))
+        choice = self.policy.choose(head, list(embedding), order, step, remaining, step_volume)
         return self.policy.child(choice, book)
 
     def _weights(self, model: Array | int) -> Any:

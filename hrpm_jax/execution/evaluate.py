@@ -7,15 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from hrpm_jax import devices
 from hrpm_jax.execution.orders import Executor, Order, Terms, rollout
-from hrpm_jax.market.batching import in_chunks
 from hrpm_jax.market.impact import pace_charge
 from hrpm_jax.market.ledger import MOST_HELD
 from hrpm_jax.market.matching import Fill
 from hrpm_jax.market.tape import BUY, SELL, Tape
 
 SIDES = (BUY, SELL)
-_TAPES_IN_FLIGHT = 32
 
 
 class Costs(NamedTuple):
@@ -47,7 +46,7 @@ def costs_of(executor: Executor, tape: Tape, side: Int[Array, ""], size: Float[A
         outcome.shortfall * per_bp,
         outcome.markout * per_bp,
         (outcome.shortfall - drift - pace_paid(fills, tape, terms)) * per_bp,
-        (filled - outcome.taken) / jnp.maximum(filled, 1),
+        (filled - fills.taken.sum()) / jnp.maximum(filled, 1),
         filled / order.quantity,
     )
 
@@ -57,14 +56,24 @@ def pace_paid(fills: Fill, tape: Tape, terms: Terms) -> Float[Array, ""]:
     return pace_charge(terms.pace_rate, fills.taken, tape.step_volume, tape.step_volatility).sum()
 
 
-def over_tapes(function: Callable[[Tape, Array], Any], tapes: Tape) -> Any:
-    """A function of a tape and a side, mapped to arrays of shape [tape, `SIDES`, ...]."""
-    return in_chunks(lambda tape: jax.vmap(function, (None, 0))(tape, jnp.array(SIDES)), _TAPES_IN_FLIGHT)(tapes)
+def tapes_in_flight(tapes: Tape, orders: int = 1) -> int:
+    """How many to work at once, with this many orders on each."""
+    steps, levels = tapes.books.asks.size.shape[-2:]
+    return devices.in_flight(steps * (64 * levels + 16 * orders), f"a day of {steps:,} steps with {orders:,} orders")
+
+
+def over_tapes(function: Callable[[Tape, Array], Any], tapes: Tape, orders: int = 1, gather: bool = True) -> Any:
+    """A function of a tape and a side, mapped over all devices to arrays of shape [tape, `SIDES`, ...]."""
+
+    def on(tape: Tape) -> Any:
+        return jax.vmap(function, (None, 0))(tape, jnp.array(SIDES))
+
+    return devices.spread(on, tapes_in_flight(tapes, orders), gather)(tapes)
 
 
 @jax.jit
 def evaluate(executor: Executor, tapes: Tape, sizes: Float[Array, " size"], terms: Terms) -> Costs:
     """Costs of shape [tape, `SIDES`, size]."""
     return over_tapes(
-        lambda tape, side: jax.vmap(lambda size: costs_of(executor, tape, side, size, terms))(sizes), tapes
+        lambda tape, side: jax.vmap(lambda size: costs_of(executor, tape, side, size, terms))(sizes), tapes, len(sizes)
     )

@@ -1,11 +1,14 @@
 """The executor's state. Prices are in step volatilities and sizes in step volumes, so stocks look alike."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from hrpm_jax.execution.actions import Plan
 from hrpm_jax.execution.orders import Order
-from hrpm_jax.market.tape import Levels, Tape
+from hrpm_jax.market.tape import Levels, Tape, levels_first
 
 PRIVATE_FEATURES = 4
 
@@ -19,60 +22,54 @@ def feature_count(history: int) -> int:
     return 11 + 6 * len(pooling_spans(history))
 
 
-def market_features(tape: Tape, history: int) -> Float[Array, "step feature"]:
-    """The market state at every step of a tape that faces the order's side. Each row uses the past only.
+def market_features(tape: Tape, history: int) -> Float[Array, "feature step"]:
+    """The market state at every step of a tape that faces the order's side. Each step uses the past only.
 
     The last `history` books enter as means over `pooling_spans`, so a whole day costs little more than
     a few minutes.
     """
-    books, steps = tape.books, jnp.arange(tape.steps + 1)
-    bids, asks = (side.size / tape.step_volume for side in (books.bids, books.asks))
+    books, steps, per_volume = levels_first(tape.books), jnp.arange(tape.steps + 1), 1 / tape.step_volume
+    bids, asks = ([size * per_volume for size in side.size] for side in (books.bids, books.asks))
 
     def imbalance(levels: int) -> Array:
-        bid, ask = bids[:, :levels].sum(axis=1), asks[:, :levels].sum(axis=1)
+        bid, ask = (functools.reduce(jnp.add, side[:levels]) for side in (bids, asks))
         return (bid - ask) / (bid + ask + 1e-9)
 
-    def volume(trades: Levels, sign: int) -> Array:
-        beyond = sign * (trades.price - books.mid[:, None]) > 0
-        return _lagged(jnp.where(beyond, trades.size, 0).astype(jnp.float32).sum(axis=1) / tape.step_volume)
+    def flow(trades: Levels, sign: int) -> Array:
+        """A step's trades are known at the next snapshot."""
+        volume = sum(jnp.where(sign * (price - books.mid) > 0, size, 0) for price, size in zip(*trades, strict=True))
+        return _lagged(jnp.sqrt(volume * per_volume), 1)
 
     def scaled(price: Array) -> Array:
-        return jnp.arcsinh(price / tape.step_volatility)
+        """The inverse hyperbolic sine, spelled so that it vectorises."""
+        size = jnp.abs(price) / tape.step_volatility
+        return jnp.sign(price) * jnp.log(size + jnp.sqrt(size * size + 1))
 
-    spread = books.asks.price[:, 0] - books.bids.price[:, 0]
+    spread = books.asks.price[0] - books.bids.price[0]
     change = scaled(jnp.diff(books.mid, prepend=books.mid[0]))
-    bought, sold = jnp.sqrt(volume(books.bought, 1)), jnp.sqrt(volume(books.sold, -1))
-    now = [
+    bought, sold = flow(books.bought, 1), flow(books.sold, -1)
+    features = [
         scaled(spread),
         scaled(books.tick),
         (spread > 1.5 * books.tick).astype(jnp.float32),
         2 * imbalance(3),
-        2 * imbalance(bids.shape[1]),
+        2 * imbalance(len(bids)),
         scaled(imbalance(1) * spread),
-        *(jnp.log(side[:, level] + 0.02) / 2 for side in (bids, asks) for level in (0, 1)),
+        *(jnp.log(side[level] + 0.02) / 2 for side in (bids, asks) for level in (0, 1)),
         2 * steps / tape.steps - 1,
     ]
-    signed = jnp.stack([change, bought - sold, 2 * imbalance(1)], axis=1)
-    levels = jnp.stack([jnp.abs(change), (bought + sold) / 2, scaled(spread)], axis=1)
-    recorded = (steps >= tape.first)[:, None]
-    pooled = []
+    series = [change, bought - sold, 2 * imbalance(1), jnp.abs(change), (bought + sold) / 2, features[0]]
+    series = [jnp.where(steps >= tape.first, each, 0) for each in series]
+    running = jnp.stack(series).cumsum(axis=1)
     for span in pooling_spans(history):
-        count = (steps - tape.first + 1).clip(1, span)[:, None]
-        pooled += [_window_sum(signed * recorded, span) / count ** jnp.array([[0.5, 0.5, 1]])]
-        pooled += [_window_sum(levels * recorded, span) / count]
-    return jnp.concatenate([jnp.stack(now, axis=1), *pooled], axis=1)
+        count = (steps - tape.first + 1).clip(1, span).astype(jnp.float32)
+        totals = series if span == 1 else [each - _lagged(each, span) for each in running]
+        features += [total * (jax.lax.rsqrt(count) if place < 2 else 1 / count) for place, total in enumerate(totals)]
+    return jnp.stack(features)
 
 
-def _lagged(values: Array) -> Array:
-    """A step's trades are known at the next snapshot."""
-    return jnp.append(0.0, values[:-1])
-
-
-def _window_sum(values: Array, span: int) -> Array:
-    if span == 1:
-        return values
-    totals = values.cumsum(axis=0)
-    return totals - jnp.pad(totals, ((span, 0), (0, 0)))[: len(values)]
+def _lagged(values: Array, steps: int) -> Array:
+    return jnp.pad(values, (steps, 0))[: len(values)]
 
 
 def private_features(order: Order, step: Array, remaining: Array, plan: Plan, step_volume: Array) -> list[Array]:

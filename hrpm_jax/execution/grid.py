@@ -8,16 +8,19 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from hrpm_jax import devices
 from hrpm_jax.config import ExecutionSettings
-from hrpm_jax.execution.actions import ladder_price
 from hrpm_jax.execution.bdq import Choice, at_best
+from hrpm_jax.execution.evaluate import SIDES
+from hrpm_jax.execution.network import Rows
 from hrpm_jax.execution.orders import Child, Moment, Order, enforce_window
-from hrpm_jax.execution.practice import Practice, Task
-from hrpm_jax.market.tape import Tape
-from hrpm_jax.rl.learner import Adam, State
+from hrpm_jax.execution.practice import Lesson, Practice, Task
+from hrpm_jax.market.tape import Tape, facing, levels_first
+from hrpm_jax.rl.learner import Adam, Footprint, State
 
 _VALUE_WEIGHT = 0.1
 _LARGEST_TARGET = 5.0
@@ -25,18 +28,20 @@ _LARGEST_TARGET = 5.0
 
 
 class Curve(NamedTuple):
-    """One step's cost to go, at quantities left that are evenly spaced from `low` to `high`."""
+    """A step's cost to go, at quantities left that are evenly spaced from `low` to `high`."""
 
-    low: Float[Array, ""]
-    high: Float[Array, ""]
-    costs: Float[Array, " point"]
+    low: Float[Array, "*step"]
+    high: Float[Array, "*step"]
+    costs: Float[Array, "point *step"]
 
     def at(self, remaining: Array) -> Array:
-        """Linear between the points, and beyond them."""
+        """Linear between the points, and beyond them. As a sum of ramps it needs no gather, and vectorises."""
         spans = len(self.costs) - 1
-        place = (remaining - self.low) / (self.high - self.low) * spans
-        below = jnp.floor(place).clip(0, spans - 1).astype(jnp.int32)
-        return self.costs[below] + (place - below) * jnp.diff(self.costs)[below]
+        place, cost = (remaining - self.low) * (spans / (self.high - self.low)), self.costs[0]
+        for span in range(spans):
+            ramp = jnp.clip(place - span, 0 if span else None, 1 if span < spans - 1 else None)
+            cost += ramp * (self.costs[span + 1] - self.costs[span])
+        return cost
 
 
 @struct.dataclass
@@ -45,96 +50,120 @@ class GridLearner:
     adam: Adam
     windows: int = struct.field(pytree_node=False)
     points: int = struct.field(pytree_node=False)
+    in_flight: int = struct.field(pytree_node=False)
+    """Windows worked on at once."""
 
     @staticmethod
     def of(settings: ExecutionSettings, practice: Practice) -> "GridLearner":
-        adam = Adam.of(settings.learning_rate, settings.weight_decay, settings.updates)
-        return GridLearner(practice, adam, settings.windows, settings.grid_points)
+        adam, points = Adam.of(settings.learning_rate, settings.weight_decay, settings.updates), settings.grid_points
+        what = f"one window of {practice.terms.span:,} steps by {points} execution.grid_points"
+        return GridLearner(
+            practice, adam, settings.windows, points, devices.in_flight(_window_bytes(practice, points), what)
+        )
 
     @property
     def states_per_update(self) -> int:
         return self.practice.models * self.windows * self.practice.terms.span * self.points
 
+    @property
+    def footprint(self) -> Footprint:
+        windows, lessons = self.practice.models * self.windows, self.practice.lessons
+        taken = self.windows * sum(field.nbytes for field in jax.tree.leaves(lessons)) / len(lessons.gains)
+        working = min(self.in_flight, windows) * _window_bytes(self.practice, self.points) + 2 * taken
+        return Footprint(working, episodes=windows * self.points, spreads=True)
+
     def init(self, key: PRNGKeyArray) -> State:
         params_key, key = jax.random.split(key)
         return self.adam.begin(self.practice.policy.init(params_key, self.practice.models), key)
 
-    def update(self, state: State) -> tuple[State, Array]:
+    def forget(self, state: State) -> State:
+        """It keeps nothing of the tapes that it has seen."""
+        return state
+
+    def gradients(self, state: State) -> tuple[Array, Any]:
+        """Each network's mean loss over its windows, and its gradient."""
+
+        def of_model(params: Any, keys: Array, model: Array) -> tuple[Array, Any]:
+            tasks = jax.vmap(self.practice.draw, (0, None))(keys, model)
+            windows = tasks, devices.take(self.practice.lessons, tasks.tape)
+            return devices.mean_gradient(
+                lambda own, each: (self._loss(own, *each),) * 2, params, windows, self.in_flight
+            )
+
         models = jnp.arange(self.practice.models)
         keys = jax.random.split(state.step_key, (len(models), self.windows))
+        return devices.in_chunks(of_model, max(1, self.in_flight // self.windows))(state.params, keys, models)
 
-        def model_loss(params: Any, keys: Array, model: Array) -> Array:
-            return jax.vmap(lambda key: self._loss(params, self.practice.draw(key, model)))(keys).mean()
-
-        losses, gradients = jax.vmap(jax.value_and_grad(model_loss))(state.params, keys, models)
+    def update(self, state: State) -> tuple[State, Array]:
+        losses, gradients = self.gradients(state)
         return self.adam.apply(state, gradients), losses.mean()
 
     def score(self, params: Any) -> Array:
         return self.practice.score(params)
 
-    def _loss(self, params: Any, task: Task) -> Array:
-        practice, policy, order = self.practice, self.practice.policy, task.order
-        tape = practice.tape(task)
-        steps = order.start + jnp.arange(practice.terms.span + 1)
-        window = jax.vmap(practice.moment, (None, 0))(task, jnp.minimum(steps, tape.steps))._replace(step=steps)
+    @jax.numpy_rank_promotion("allow")
+    def _loss(self, params: Any, task: Task, lesson: Lesson) -> Array:
+        """Arrays are [action, point, step], so that the long axis is the one that vectorises."""
+        practice, policy, order, tape = self.practice, self.practice.policy, task.order, lesson.tape
+        span, books = practice.terms.span, levels_first(facing(tape.books, jnp.array(SIDES)[task.side]))
+        day = Moment(jnp.arange(tape.steps + 1), books, lesson.gains[task.side], lesson.features[task.side])
+        if span < tape.steps:
+            day = jax.tree.map(lambda field: jax.lax.dynamic_slice_in_dim(field, order.start, span + 1, -1), day)
+        always = practice.terms.mark_steps >= 0
+        window = devices.settled(day, always)
 
-        remaining = jnp.linspace(*policy.actions.band_at(order, steps), self.points)
+        low, high = policy.actions.band_at(order, window.step.clip(order.start))
+        remaining = low + (high - low) * jnp.linspace(0, 1, self.points)[:, None]
+        outputs = []
 
-        def choose(embedding: Array, step: Array, left: Array) -> Choice:
-            return policy.choose(params, embedding, order, step, left, tape.step_volume)
+        def head(inputs: Rows) -> Rows:
+            outputs.append(policy.head(params, inputs))
+            return list(jax.lax.stop_gradient(outputs[0]))
 
-        # States are [point, step], so that the long axis is the one that vectorises.
-        choices = jax.vmap(jax.vmap(choose), (None, None, 0))(policy.encode(params, window.seen), steps, remaining)
-        value_target, saving_targets = self._targets(jax.lax.stop_gradient(choices), window, remaining, order, tape)
-        streams = choices.streams
-        savings = jnp.concatenate([streams.price, streams.resting[..., 1:], streams.crossing[..., 1:]], axis=-1)
-        errors = savings - jnp.moveaxis(saving_targets, 0, -1)
-        loss = _VALUE_WEIGHT * (streams.value - value_target) ** 2 + (errors**2).mean(axis=-1)
-        counted = (steps < order.deadline)[None] & (remaining > 0)
-        return jnp.where(counted, loss, 0).sum() / jnp.maximum(counted.sum(), 1)
+        choice = policy.choose(
+            head, list(policy.encode(params, window.seen)), order, window.step, remaining, tape.step_volume
+        )
+        value, savings = self._targets(choice, window, remaining, order, tape)
+        # The outputs for ordering nothing have no target: they are multiplied by a size of 0.
+        prices, resting, crossing = jnp.split(savings, np.cumsum([policy.network.n_prices, len(choice.sizes) - 1]))
+        targets = jnp.concatenate([value[None], prices, value[None], resting, value[None], crossing])
+        weights = np.full(len(targets), 1 / len(savings), np.float32)
+        weights[[0, 1 + len(prices), 2 + len(prices) + len(resting)]] = _VALUE_WEIGHT, 0, 0
+        counted = (window.step >= order.start) & (window.step < order.deadline) & (remaining > 0)
+        errors = jnp.where(counted, outputs[0] - targets.clip(-_LARGEST_TARGET, _LARGEST_TARGET), 0)
+        return (weights[:, None, None] * errors**2).sum() / jnp.maximum(counted.sum(), 1)
 
     def _targets(
-        self, choices: Choice, window: Moment, remaining: Array, order: Order, tape: Tape
+        self, choice: Choice, window: Moment, remaining: Array, order: Order, tape: Tape
     ) -> tuple[Array, Array]:
         """Each state's value, and each action's saving for a lot ordered, against skipping the step."""
-        practice, policy = self.practice, self.practice.policy
+        practice, policy, always = self.practice, self.practice.policy, self.practice.terms.mark_steps >= 0
 
-        def greedy(choice: Choice, now: Moment, left: Array) -> tuple[Array, Array]:
-            child = policy.child(choice, now.book)
-            return practice.attempt(enforce_window(child, order, now.step, left), now, tape)
+        def step_back(later: Curve, row: tuple[Array, Array, Array]) -> tuple[Curve, Array]:
+            left, after, cost = row
+            to_go = cost + practice.discount * later.at(after)
+            return Curve(left[0], left[-1], to_go), to_go
 
-        def step_back(later: Curve, row: tuple[Array, Array, Array]) -> tuple[Curve, Any]:
-            left, filled, cost = row
-            to_go = cost + practice.discount * later.at(left - filled)
-            return Curve(left[0], left[-1], to_go), (later, to_go)
-
-        filled, cost = jax.vmap(jax.vmap(greedy), (0, None, 0))(choices, window, remaining)
+        greedy = enforce_window(policy.child(choice, window.book), order, window.step, remaining)
+        filled, cost = devices.settled(practice.attempt(devices.settled(greedy, always), window, tape), always)
         end = Curve(jnp.float32(0), jnp.float32(1), jnp.zeros(self.points))
-        _, (later, to_go) = jax.lax.scan(step_back, end, (remaining.T, filled.T, cost.T), reverse=True)
+        to_go = jax.lax.scan(step_back, end, (remaining.T, (remaining - filled).T, cost.T), reverse=True)[1].T
+        now = Curve(remaining[0], remaining[-1], to_go)
+        later = jax.tree.map(lambda own, last: jnp.concatenate([own[..., 1:], last[..., None]], axis=-1), now, end)
 
-        def candidates(choice: Choice, now: Moment) -> Child:
-            """Each price with its own quantity, then each quantity at the best resting and crossing prices."""
-            prices, sizes, kinds = (
-                ladder_price(now.book, policy.actions.positions),
-                choice.sizes[1:],
-                choice.kinds(),
-            )
-            own = jnp.split(prices, [len(kinds[0].prices)])
-            best = [jnp.full(len(sizes), at_best(part, kind.prices)) for part, kind in zip(own, kinds, strict=True)]
-            lots = [jnp.full(len(kind.prices), kind.lots) for kind in kinds]
-            return Child(jnp.concatenate([prices, *best]), jnp.concatenate([*lots, sizes, sizes]))
-
-        def saving(child: Child, now: Moment, left: Array, later: Curve) -> Array:
-            filled, cost = practice.attempt(child, now, tape)
-            spared = practice.discount * (later.at(left) - later.at(left - filled))
-            return (spared - cost) / jnp.maximum(child.quantity, 1e-9)
-
-        children = jax.vmap(jax.vmap(candidates, out_axes=1), (0, None), 1)(choices, window)
-        savings = jax.lax.map(
-            lambda child: jax.vmap(jax.vmap(saving), (0, None, 0, None))(child, window, remaining, later),
-            children,
+        # Each price with its own quantity, then each quantity at the best resting and crossing prices.
+        prices, sizes, kinds = policy.actions.prices(window.book), choice.sizes[1:], choice.kinds()
+        own = prices[: len(kinds[0].prices)], prices[len(kinds[0].prices) :]
+        best = [at_best(part, kind.prices) for part, kind in zip(own, kinds, strict=True)]
+        limits = [jnp.broadcast_to(price, remaining.shape) for price in prices] + [each for each in best for _ in sizes]
+        lots = [kind.lots for kind in kinds for _ in kind.prices] + [*sizes, *sizes]
+        children, later, skipped = devices.settled(
+            (Child(jnp.stack(limits), jnp.stack(lots)), later, later.at(remaining)), always
         )
-        return jax.tree.map(
-            lambda target: target.clip(-_LARGEST_TARGET, _LARGEST_TARGET),
-            (-to_go.T / jnp.maximum(remaining, 1e-9), savings),
-        )
+        filled, cost = practice.attempt(children, window, tape)
+        spared = practice.discount * (skipped - later.at(remaining - filled))
+        return -to_go / jnp.maximum(remaining, 1e-9), (spared - cost) / jnp.maximum(children.quantity, 1e-9)
+
+
+def _window_bytes(practice: Practice, points: int) -> int:
+    return (practice.terms.span + 1) * points * practice.policy.network.bytes_per_state

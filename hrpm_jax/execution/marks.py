@@ -19,11 +19,12 @@ _RIDGE = 3000.0
 @jax.jit
 def training_gains(
     tapes: Tape,
-    features: Float[Array, "tape side step feature"],
+    features: Float[Array, "tape side feature step"],
+    count: Int[Array, ""],
     mark_steps: Int[Array, ""],
     exact_steps: Int[Array, ""],
 ) -> Float[Array, "tape side step"]:
-    """The rise of the facing mid over `mark_steps`, of which `exact_steps` are as recorded."""
+    """The facing mid's rise over `mark_steps`, of which `exact_steps` are as recorded. It fits `count` tapes."""
     steps, first, last = (
         jnp.arange(tapes.steps + 1)[None, None],
         tapes.first[:, None, None],
@@ -36,9 +37,9 @@ def training_gains(
         return jnp.take_along_axis(values, jnp.minimum(steps + ahead, last), axis=2)
 
     exact_steps = jnp.minimum(exact_steps, mark_steps)
-    recorded = (steps >= first) & (steps < last)
-    inputs = features * recorded[..., None]
+    recorded = (steps >= first) & (steps < last) & (jnp.arange(len(mid)) < count)[:, None, None]
+    inputs = features * recorded[:, :, None]
     rest = (later(mid, mark_steps - exact_steps) - mid) / scale
-    gram = jnp.einsum("tdsf,tdsg->fg", inputs, inputs, precision="highest") + _RIDGE * jnp.eye(features.shape[-1])
-    slopes = jnp.linalg.solve(gram, jnp.einsum("tdsf,tds->f", inputs, rest, precision="highest"))
-    return later(mid + scale * (inputs @ slopes), exact_steps) - mid
+    gram = jnp.einsum("tdfs,tdgs->fg", inputs, inputs, precision="highest") + _RIDGE * jnp.eye(features.shape[2])
+    slopes = jnp.linalg.solve(gram, jnp.einsum("tdfs,tds->f", inputs, rest, precision="highest"))
+    return later(mid + scale * jnp.einsum("tdfs,f->tds", inputs, slopes), exact_steps) - mid

@@ -1,5 +1,6 @@
 """The low-level MDP: one parent order worked step by step, by any executor."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -8,11 +9,15 @@ from flax import struct
 from jaxtyping import Array, Float, Int, Num
 
 from hrpm_jax.config import Settings
+from hrpm_jax.devices import settled
 from hrpm_jax.errors import SettingsError
 from hrpm_jax.market.history import MARKOUT_SECONDS, History, steps_in
 from hrpm_jax.market.impact import pace_charge
 from hrpm_jax.market.matching import MARKET, Fill, match
 from hrpm_jax.market.tape import Book, Tape, facing
+
+_HALF = 0.5 + 2**0.5 / 100
+"""Even paces often come to exactly half a lot, which float noise would round either way."""
 
 
 @struct.dataclass
@@ -90,7 +95,7 @@ class Executor(Protocol):
 class Progress(NamedTuple):
     remaining: Int[Array, ""]
     carry: Float[Array, ""]
-    """Lots asked for but not yet sent, between -1/2 and 1/2."""
+    """Lots asked for but not yet sent, at most about half of one either way."""
 
     @property
     def unsent(self) -> Float[Array, ""]:
@@ -102,7 +107,6 @@ class Outcome(NamedTuple):
     """A worked order. Costs are price times lots, and include the pace charge."""
 
     unfilled: Int[Array, ""]
-    taken: Int[Array, ""]
     shortfall: Float[Array, ""]
     """Against the mid at the start. What is unfilled counts at the last mid."""
     markout: Float[Array, ""]
@@ -134,46 +138,65 @@ def enforce_window(child: Child, order: Order, step: Array, remaining: Array) ->
     return Child(jnp.where(due, MARKET, child.limit_price), jnp.where(due, remaining, quantity))
 
 
-def send(progress: Progress, child: Child, order: Order, step: Array, book: Book) -> tuple[Progress, Fill]:
-    """Send a child order in whole lots. An order that is finished, or outside its window, stays as it is."""
+def send(progress: Progress, child: Child, order: Order, step: Array) -> tuple[Float[Array, ""], Child]:
+    """The new carry, and the child order as it is sent, in whole lots. Outside its window an order sends nothing."""
     left = progress.remaining.astype(jnp.float32)
     child = enforce_window(child, order, step, left)
     wanted = child.quantity + progress.carry
-    whole = jnp.where(child.quantity > 0, jnp.floor(wanted + 0.5), 0)
+    whole = jnp.where(child.quantity > 0, jnp.floor(wanted + _HALF), 0)
     everything = child.quantity >= left  # float32 cannot count to the last of 1e8 lots
     lots = jnp.where(everything, progress.remaining, jnp.minimum(whole.astype(jnp.int32), progress.remaining))
-    fill = match(book, child.limit_price, lots)
-    return Progress(progress.remaining - fill.quantity, jnp.where(everything, 0, wanted - whole)), fill
+    return jnp.where(everything, 0, wanted - whole), Child(child.limit_price, lots)
 
 
-def rollout(executor: Executor, tape: Tape, side: Array, order: Order, terms: Terms) -> tuple[Outcome, Fill]:
-    """Work one order. Returns its outcome, and its fill at each of the window's `span + 1` snapshots.
+def trade(progress: Progress, child: Child, order: Order, step: Array, book: Book) -> tuple[Progress, Child, Fill]:
+    """One step of an order: what is left, what was sent, and what filled."""
+    carry, sent = send(progress, child, order, step)
+    fill = match(book, *sent)
+    return Progress(progress.remaining - fill.quantity, carry), sent, fill
 
-    Under `vmap` over orders, the market is observed once for all of them.
-    """
+
+def window_of(executor: Executor, tape: Tape, side: Array, order: Order, terms: Terms) -> Moment:
+    """The trading window's `span + 1` snapshots, facing `side`, with what the executor sees of each."""
     tape = tape._replace(books=facing(tape.books, side))
-    window = moments(tape, executor.observe(tape, side, order), terms.mark_steps, terms.opening, terms.span)
+    return moments(tape, executor.observe(tape, side, order), terms.mark_steps, terms.opening, terms.span)
+
+
+def work(
+    executor: Executor,
+    window: Any,
+    order: Order,
+    tape: Tape,
+    terms: Terms,
+    pick: Callable[[Any], Moment] = lambda now: now,
+) -> tuple[Outcome, Fill, Child]:
+    """Work one order through a window. Returns its outcome, and the fill and child order at each snapshot.
+
+    `window` may hold several `Moment`s for each step, of which `pick` takes this order's.
+    """
+    marks = pick(window)
+    mid, gain = marks.book.mid, marks.gain
 
     # Price moves are charged on the lots that are left, not credited to those that fill, which is the
     # same sum by parts. XLA repeats the match for each total that reads the fill, so few of them do.
-    def step(carried: Any, row: tuple[Moment, Array, Array]) -> tuple[Any, Fill]:
-        (progress, taken, paid, timing, gained), (now, mid_change, gain_change) = carried, row
+    def step(carried: Any, row: tuple[Array, Array, Array]) -> tuple[Any, tuple[Fill, Child]]:
+        (progress, paid, timing, gained), (place, mid_change, gain_change) = carried, row
+        now = pick(jax.tree.map(lambda field: jax.lax.dynamic_index_in_dim(field, place, 0, False), window))
         working = (now.step > order.start) & (now.step <= order.deadline)
         timing += jnp.where(working, progress.remaining * mid_change, 0)
         gained += progress.remaining * gain_change
-        child = executor.act(now.seen, now.book, order, now.step, progress.unsent)
-        progress, fill = send(progress, child, order, now.step, now.book)
-        return (
-            progress,
-            taken + fill.taken,
-            paid + paid_over_mid(fill, tape, terms.pace_rate),
-            timing,
-            gained,
-        ), fill
+        child = settled(executor.act(now.seen, now.book, order, now.step, progress.unsent), terms.mark_steps >= 0)
+        progress, sent, fill = trade(progress, child, order, now.step, now.book)
+        return (progress, paid + paid_over_mid(fill, tape, terms.pace_rate), timing, gained), (fill, sent)
 
     zero = jnp.float32(0)
-    begin = Progress(order.quantity, zero), jnp.int32(0), zero, zero, zero
-    rows = window, jnp.diff(window.book.mid, prepend=window.book.mid[0]), jnp.diff(window.gain, prepend=zero)
-    (progress, taken, paid, timing, gained), fills = jax.lax.scan(step, begin, rows)
-    gained -= progress.remaining * window.gain[-1]
-    return Outcome(progress.remaining, taken, paid + timing, paid - gained), fills
+    rows = jnp.arange(len(mid)), jnp.diff(mid, prepend=mid[0]), jnp.diff(gain, prepend=zero)
+    (progress, paid, timing, gained), steps = jax.lax.scan(
+        step, (Progress(order.quantity, zero), zero, zero, zero), rows
+    )
+    return Outcome(progress.remaining, paid + timing, paid - gained + progress.remaining * gain[-1]), *steps
+
+
+def rollout(executor: Executor, tape: Tape, side: Array, order: Order, terms: Terms) -> tuple[Outcome, Fill]:
+    """Work one order on a tape. Under `vmap` over orders, the market is observed once for all of them."""
+    return work(executor, window_of(executor, tape, side, order, terms), order, tape, terms)[:2]

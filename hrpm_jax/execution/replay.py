@@ -9,9 +9,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from hrpm_jax.config import ReplaySettings
 from hrpm_jax.execution.bdq import Choice
-from hrpm_jax.execution.orders import enforce_window
+from hrpm_jax.execution.evaluate import SIDES
+from hrpm_jax.execution.orders import Moment, enforce_window
 from hrpm_jax.execution.practice import Practice, Task
-from hrpm_jax.rl.learner import Adam, State
+from hrpm_jax.market.tape import facing
+from hrpm_jax.rl.learner import Adam, Footprint, State
 from hrpm_jax.rl.qlearning import Experience, QLearning, Transition
 
 _VALUE_SCALE = 0.1
@@ -48,6 +50,19 @@ class ReplayLearner:
     def of(settings: ReplaySettings, practice: Practice) -> "ReplayLearner":
         adam = Adam.of(settings.learning_rate, 0.0, settings.updates)
         return ReplayLearner(practice, adam, QLearning.of(settings, settings.episodes), settings.episodes)
+
+    @property
+    def footprint(self) -> Footprint:
+        network, models = self.practice.policy.network, self.practice.models
+        working = models * (3 * self.rule.batch + self.episodes) * network.bytes_per_state
+        return Footprint(
+            working, kept=models * self.rule.capacity * 80, episodes=models * self.episodes / self.practice.terms.span
+        )
+
+    def forget(self, state: State) -> State:
+        """For new tapes, since replay points into the old ones."""
+        memory = self.init(state.step_key).memory
+        return state._replace(memory=memory._replace(experience=memory.experience._replace(target=state.params)))
 
     def init(self, key: PRNGKeyArray) -> State:
         params_key, episode_key, key = jax.random.split(key, 3)
@@ -92,15 +107,16 @@ class ReplayLearner:
     def _choose(self, params: Any, position: Position) -> Choice:
         task, step, remaining = position
         practice = self.practice
-        embedding = practice.policy.encode(params, practice.features[task.tape, task.side, step])
-        return practice.policy.choose(
-            params, embedding, task.order, step, remaining, practice.tapes.step_volume[task.tape]
+        policy, step_volume = practice.policy, practice.outlines.step_volume[task.tape]
+        market = policy.encode(params, practice.lessons.features[task.tape, task.side, :, step])
+        return policy.choose(
+            lambda inputs: list(policy.head(params, inputs)), list(market), task.order, step, remaining, step_volume
         )
 
     def _branches(self, params: Any, position: Position) -> tuple[Array, list[Array]]:
         choice, pace = self._choose(params, position), position.even_pace
         return _VALUE_SCALE * choice.streams.value * position.remaining / pace, [
-            branch / pace for branch in choice.advantages
+            jnp.stack(branch) / pace for branch in choice.advantages
         ]
 
     def _step(
@@ -110,11 +126,17 @@ class ReplayLearner:
         practice, (task, step, remaining) = self.practice, position
         action_key, start_key = jax.random.split(key)
         choice = self._choose(params, position)
-        actions = self.rule.explore(action_key, choice.advantages, update)
-        now = practice.moment(task, step)
-        taken = [jax.nn.one_hot(action, len(branch)) for action, branch in zip(actions, choice.advantages, strict=True)]
+        actions = self.rule.explore(action_key, list(map(jnp.stack, choice.advantages)), update)
+        book = facing(
+            jax.tree.map(lambda field: field[task.tape, step], practice.lessons.tape.books), jnp.array(SIDES)[task.side]
+        )
+        now = Moment(step, book, practice.lessons.gains[task.tape, task.side, step], None)
+        tape = jax.tree.map(lambda field: field[task.tape], practice.outlines)
+        taken = [
+            list(jax.nn.one_hot(action, len(branch))) for action, branch in zip(actions, choice.advantages, strict=True)
+        ]
         child = practice.policy.child(choice, now.book, taken)
-        filled, cost = practice.attempt(enforce_window(child, task.order, step, remaining), now, practice.tape(task))
+        filled, cost = practice.attempt(enforce_window(child, task.order, step, remaining), now, tape)
         following = Position(task, jnp.minimum(step + 1, task.order.deadline), jnp.maximum(remaining - filled, 0))
         ended = (step == task.order.deadline) | (following.remaining <= 0)
         transition = Transition(

@@ -29,6 +29,7 @@ class Bars:
     age: Int[Array, "day stock"]
     """Days of history, that day included."""
     extra: Float[Array, "day stock column"]
+    """Standardised, within five deviations. A blank is the mean."""
     benchmark: Float[Array, " day"]
 
     @property
@@ -39,7 +40,7 @@ class Bars:
         )
 
 
-def build_bars(dataset: Dataset, settings: Settings, training_days: range) -> Bars:
+def build_bars(dataset: Dataset, settings: Settings, scales: np.ndarray) -> Bars:
     lot = settings.market.lot
     prices, age = np.nan_to_num(dataset.prices, nan=1.0) * lot, np.isfinite(dataset.prices[..., 3]).cumsum(axis=0)
 
@@ -56,7 +57,7 @@ def build_bars(dataset: Dataset, settings: Settings, training_days: range) -> Ba
         tradable=jnp.asarray(dataset.tradable),
         eligible=jnp.asarray((dataset.volume > 0) & (age >= settings.portfolio.window_days)),
         age=jnp.asarray(age.astype(np.int32)),
-        extra=single(_standardised(dataset.extra, training_days)),
+        extra=single(np.nan_to_num((dataset.extra - scales[0]) * scales[1]).clip(-5, 5)),
         benchmark=single(_benchmark(dataset)),
     )
 
@@ -74,13 +75,12 @@ def _limits(prices: np.ndarray, limit: float | None) -> np.ndarray:
     return np.dstack(sides)
 
 
-def _standardised(extra: np.ndarray, training_days: range) -> np.ndarray:
-    """Each column by its mean and deviation on training days, within five deviations. Blanks are the mean."""
-    if not extra.size:
-        return extra
-    known = np.ma.masked_invalid(extra[training_days.start : training_days.stop])
-    mean, deviation = known.mean(axis=(0, 1)).filled(0), known.std(axis=(0, 1)).filled(0)
-    return np.nan_to_num((extra - mean) / np.where(deviation > 0, deviation, np.inf)).clip(-5, 5)
+def extra_scales(dataset: Dataset, training_days: range) -> np.ndarray:
+    """The mean of each of the user's own columns on training days, and one over its deviation."""
+    known = np.ma.masked_invalid(dataset.extra[training_days.start : training_days.stop])
+    if not known.size:
+        return np.zeros((2, 0))
+    return np.stack([known.mean(axis=(0, 1)).filled(0), (1 / known.std(axis=(0, 1))).filled(0)])
 
 
 def _benchmark(dataset: Dataset) -> np.ndarray:

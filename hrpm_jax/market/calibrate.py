@@ -1,5 +1,6 @@
 """The simulator's coefficients, fitted to real books."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from hrpm_jax.market.batching import in_chunks
+from hrpm_jax.devices import in_chunks
 from hrpm_jax.market.history import History
 from hrpm_jax.market.matching import match
 from hrpm_jax.market.simulate import Liquidity, depth_scale, spread_scale
@@ -19,18 +20,19 @@ _PROBE_SIZE = 0.1
 _SIMULATED_DAYS = 256
 
 
-def calibrated(history: History, days: range, mark_steps: Array) -> History:
-    """The history with its simulator fitted to the real books of `days`, if there are any.
+def calibrated(
+    history: History, with_tapes: Callable[..., History], day: np.ndarray, stock: np.ndarray, mark_steps: Array
+) -> History:
+    """The history with its simulator fitted to the real books of these stock-days, if there are any.
 
+    `with_tapes` loads them, as `Recordings.onto` does.
     Spreads and depths are measured. The adverse margins start as the real markouts of resting orders,
     and are then corrected by how far books simulated with them miss those markouts.
     """
-    real = np.asarray((history.recorded_index >= 0) & history.bars.tradable)[days.start : days.stop]
-    if not real.any():
+    if not len(day):
         return history
-    day, stock = np.nonzero(real)
-    day, count = day + days.start, real.shape[1]
-    target = _by_stock(_measure(replace(history, simulates=False), day, stock, mark_steps), stock, count)
+    real, count = replace(with_tapes(history, day, stock), simulates=False), history.bars.tradable.shape[1]
+    target = _by_stock(_measure(real, day, stock, mark_steps), stock, count)
     if target is None:
         return history
 
@@ -40,7 +42,7 @@ def calibrated(history: History, days: range, mark_steps: Array) -> History:
         )
 
     day, stock = (np.tile(indices, -(-_SIMULATED_DAYS // len(day))) for indices in (day, stock))
-    trial = replace(history, recorded=None, liquidity=liquidity(target))
+    trial = replace(history, liquidity=liquidity(target))
     reached = _by_stock(_measure(trial, day, stock, mark_steps), stock, count)
     if reached is not None:
         target[:, 4:] = target[:, 4:].clip(_LEAST_ADVERSE) + target[:, 4:] - reached[:, 4:]

@@ -1,22 +1,19 @@
 """A dataset on the device: every stock's bars, and its tape for any day, real or simulated."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from hrpm_jax import devices
 from hrpm_jax.config import Settings
-from hrpm_jax.data.dataset import TRAILING_DAYS, Dataset
+from hrpm_jax.data.dataset import Dataset
 from hrpm_jax.errors import SettingsError
-from hrpm_jax.market import recorded
 from hrpm_jax.market.bars import Bars, build_bars
 from hrpm_jax.market.rules import Rules
 from hrpm_jax.market.simulate import DEFAULT_LIQUIDITY, Liquidity, simulate_books, within_limits
 from hrpm_jax.market.tape import Tape
-from hrpm_jax.market.wide import Wide
 
 MARKOUT_SECONDS = 300
 _LEAST_LEVELS = 5
@@ -28,8 +25,8 @@ class History:
     rules: Rules
     liquidity: Liquidity
     recorded: Tape | None
-    """The real tapes, stacked."""
-    recorded_index: Int[Array, "day stock"]
+    """The real tapes that `Recordings.onto` has loaded, stacked."""
+    recorded_index: Int[Array, "day stock"] | None
     simulates: bool = struct.field(pytree_node=False)
     """Whether any tradable day lacks a real tape. If none does, the simulator is not compiled."""
     steps: int = struct.field(pytree_node=False)
@@ -37,7 +34,7 @@ class History:
 
     def tape(self, key: PRNGKeyArray, day: Int[Array, ""], stock: Int[Array, ""]) -> Tape:
         """The day's real tape, or else the simulated one that `key` draws."""
-        if self.recorded is None:
+        if self.recorded is None or self.recorded_index is None:
             return self._simulated(key, day, stock)
         index = self.recorded_index[day, stock]
         real = jax.tree.map(lambda field: field[jnp.maximum(index, 0)], self.recorded)
@@ -68,9 +65,8 @@ def steps_in(seconds: float, settings: Settings) -> int:
     return max(1, round(min(seconds, 86_400) / settings.data.step_seconds))
 
 
-def build_history(dataset: Dataset, settings: Settings, training_days: range) -> History:
-    """Move a dataset to the device. The user's own columns are standardised on `training_days`."""
-    lot = settings.market.lot
+def build_history(dataset: Dataset, settings: Settings, scales: np.ndarray) -> History:
+    """Move the bars to the device, with no real tapes yet. `scales` standardise the user's own columns."""
     steps = settings.market.session_minutes * 60 // settings.data.step_seconds
     levels = settings.data.levels
     if dataset.books:
@@ -80,36 +76,10 @@ def build_history(dataset: Dataset, settings: Settings, training_days: range) ->
         raise SettingsError("data.step_seconds is longer than market.session_minutes")
     levels = max(levels, _LEAST_LEVELS)
 
-    bars = build_bars(dataset, settings, training_days)
-    tapes = _stack_recordings(dataset, np.asarray(bars.usual_volume), lot, steps, levels) if dataset.books else None
+    devices.require(steps * levels * 64 * 32, f"a batch of tapes of {steps:,} steps")
     simulates = bool((dataset.tradable & (dataset.book_index < 0)).any())
-    liquidity = Liquidity(*(jnp.full(len(dataset.symbols), value, jnp.float32) for value in DEFAULT_LIQUIDITY))
-    index = jnp.asarray(dataset.book_index.astype(np.int32))
-    return History(bars, Rules.of(settings), liquidity, tapes, index, simulates, steps, levels)
-
-
-def _stack_recordings(dataset: Dataset, usual_volume: np.ndarray, lot: float, steps: int, levels: int) -> Tape:
-    tapes: dict[int, Tape] = {}
-    for stock in range(len(dataset.symbols)):
-        curves = [np.linspace(0, 1, steps + 1)]  # an even day, so that a profile starts out smooth
-        for day in np.flatnonzero(dataset.book_index[:, stock] >= 0):
-            index = dataset.book_index[day, stock]
-            book, (price_factor, size_factor) = dataset.books[index], dataset.book_basis[index]
-            unit = recorded.price_unit(book)
-            books = recorded.to_books(book, unit, size_factor / lot, steps, levels)
-            fields: tuple[Any, ...] = (
-                book.first,
-                book.first + len(book.quotes) - 1,
-                unit * price_factor * lot,
-                usual_volume[day, stock] / steps,
-                dataset.volatility[day, stock] / steps**0.5 * books.mid[book.first],
-                np.mean(curves[-TRAILING_DAYS:], axis=0),
-                stock,
-                True,
-            )
-            tapes[index] = Tape(books, *fields)
-            traded = np.append(0, books.sold.size[:-1].sum(axis=1).cumsum())
-            if book.trades is not None and traded[-1] and len(book.quotes) > 0.9 * steps:
-                curves.append(traded / traded[-1])
-    stacked = jax.tree.map(lambda *fields: np.stack(fields), *(tapes[index] for index in sorted(tapes)))
-    return jax.device_put(stacked._replace(unit=Wide.from_host(stacked.unit)))
+    liquidity = Liquidity(
+        *(jnp.asarray(np.full(len(dataset.symbols), value, np.float32)) for value in DEFAULT_LIQUIDITY)
+    )
+    bars = build_bars(dataset, settings, scales)
+    return History(bars, Rules.of(settings), liquidity, None, None, simulates, steps, levels)

@@ -52,7 +52,7 @@ def _levels(levels: Levels, like: Array) -> tuple[list[Array], list[Array]]:
 def _price_beyond(book: Book, excess: Num[Array, ""]) -> Float[Array, ""]:
     """The average price of lots past the last level, where it keeps worsening at the book's slope."""
     best, worst = book.asks.price[0], book.asks.price[-1]
-    slope = (worst - best + book.tick) / jnp.maximum(book.asks.size.astype(jnp.float32).sum(), 1)
+    slope = (worst - best + book.tick) / jnp.maximum(sum(size.astype(jnp.float32) for size in book.asks.size), 1)
     price = worst + slope * excess / 2
     return jnp.where(worst < 0, jnp.minimum(price, worst / 2), price)  # a sale keeps half its price
 

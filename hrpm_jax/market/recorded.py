@@ -1,13 +1,38 @@
 """Real tapes in the engine's form: whole numbers, fixed shapes and the units of the bars."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from hrpm_jax.data.dataset import mids
 from hrpm_jax.data.tapes import BookDay
 from hrpm_jax.errors import DataError
-from hrpm_jax.market.tape import MOST_LOTS, Book, Levels
+from hrpm_jax.market.tape import MOST_LOTS, Book, Levels, Tape
+from hrpm_jax.market.wide import Wide
 
 _LARGEST_PRICE = 2**24
+_FEWEST_LOTS = 10
+"""At the usual touch, where sizes are fractions. With fewer, rounding to whole lots would distort the book."""
+
+
+def to_tape(
+    book: BookDay, basis: Sequence[float], usual_lots: float, volatility: float, lot: float, steps: int, levels: int
+) -> Tape:
+    """A day as NumPy arrays, with an even volume profile. `basis` scales its prices and its sizes to the bars'."""
+    unit, last = price_unit(book), book.first + len(book.quotes) - 1
+    books, value = to_books(book, unit, basis[1] / lot, steps, levels), unit * basis[0] * lot
+    fields: tuple[Any, ...] = (
+        np.int32(book.first),
+        np.int32(last),
+        Wide(np.float32(value), np.float32(value - float(np.float32(value)))),  # type: ignore[arg-type]
+        np.float32(usual_lots / steps),
+        np.float32(volatility / steps**0.5 * books.mid[book.first]),
+        np.linspace(0, 1, steps + 1, dtype=np.float32),
+        np.int32(0),
+        np.True_,
+    )
+    return Tape(books, *fields)
 
 
 def price_unit(day: BookDay) -> float:
@@ -31,6 +56,9 @@ def to_books(day: BookDay, unit: float, lots_per_size: float, steps: int, levels
             raise DataError(f"{day.symbol} on {day.date}: a size is past {MOST_LOTS:,} lots; raise market.lot")
         return whole.astype(np.int32)
 
+    touch = day.quotes[:, 1::2, 0]
+    if (touch % 1).any() and 0 < np.median(touch) * lots_per_size < _FEWEST_LOTS:
+        raise DataError(f"{day.symbol} on {day.date}: sizes are fractions of a lot; lower market.lot, as to 0.001")
     quotes = np.pad(day.quotes, ((0, 0), (0, 0), (0, levels - day.quotes.shape[2])))
     bid, ask = np.round(quotes[:, 0] / unit), np.round(quotes[:, 2] / unit)
     tick = _ticks(bid.astype(np.int64), ask.astype(np.int64))

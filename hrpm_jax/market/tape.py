@@ -58,6 +58,11 @@ class Tape(NamedTuple):
         return self.profile.shape[-1] - 1
 
 
+def levels_first(books: Book) -> Book:
+    """A day's books as [level, step]. What is written for one step's book then works on every step at once."""
+    return jax.tree.map(jnp.transpose, books)
+
+
 def facing(books: Book, side: Int[Array, ""]) -> Book:
     """The books as they are for a buyer, and mirrored for a seller, so that all orders are buys.
 

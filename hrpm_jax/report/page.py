@@ -33,27 +33,34 @@ class Section(NamedTuple):
     parts: Sequence[str | Notice | Plot | Table]
 
 
-def write_report(folder: Path) -> None:
+def write_report(folder: Path, executor_name: str = "", compared: bool = False) -> None:
+    """With the name of the executor that worked it, the page covers the folder's backtest too."""
     stages = read_stages(folder)
-    sections = _backtest(folder, stages["allocator"]) if (folder / "verdicts.csv").exists() else []
+    sections = _backtest(folder, stages["allocator"], executor_name, compared) if executor_name else []
     executor = Path(stages.get("allocator", {}).get("settings", {}).get("executor") or folder)
     if (executor / "execution.parquet").exists():
         sections.append(_execution(executor))
-    sections.append(_provenance(stages))
+    write_page(folder, sections)
+
+
+def write_page(folder: Path, sections: list[Section]) -> None:
+    """The sections, and then where the data came from."""
+    sections = [*sections, _provenance(read_stages(folder))]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hrpm_jax.report", ""), autoescape=True, trim_blocks=True
     )
-    page = environment.get_template("page.html").render(sections=sections, data_url=data_url)
     with replacing(folder / "report.html") as stream:
-        stream.write(page.encode())
+        stream.write(environment.get_template("page.html").render(sections=sections, data_url=data_url).encode())
 
 
-def _backtest(folder: Path, stage: dict[str, Any]) -> list[Section]:
+def _backtest(folder: Path, stage: dict[str, Any], executor_name: str, compared: bool) -> list[Section]:
     metrics, verdicts = (pyarrow.csv.read_csv(folder / f"{name}.csv") for name in ("metrics", "verdicts"))
     equity, weights, trades = (pq.read_table(folder / f"{name}.parquet") for name in ("equity", "weights", "trades"))
     strategy, seed = (metrics[name][0].as_py() for name in ("strategy", "seed"))
     books = f"In this backtest {tables.books_traded(trades)}. {stage['executor_note']}"
+    books += " Your own executor worked every order." * (executor_name != "bdq")
     generated = [] if stage["settings"]["bars"] or stage["settings"]["books"] else [Notice(stage["provenance"])]
+    generated = generated or [Notice(line) for line in stage["provenance"].splitlines() if line.startswith("Assumed")]
     portfolio = stage["settings"]["portfolio"]
     curves = {
         name: [pq.read_table(curve_path(checkpoint_path(folder, name, fold))) for fold in range(portfolio["folds"])]
@@ -87,11 +94,9 @@ def _backtest(folder: Path, stage: dict[str, Any]) -> list[Section]:
             ],
         ),
     ]
-    if (folder / "comparison.parquet").exists():
+    if compared:
         comparison = pq.read_table(folder / "comparison.parquet")
-        capital = Plot(
-            "Net return against capital, with the learned executor.", plots.return_against_capital(comparison)
-        )
+        capital = Plot("Net return against capital.", plots.return_against_capital(comparison))
         sections.append(Section("What the hierarchy adds", [tables.executors_table(comparison), capital]))
     learning = [
         Plot(
@@ -146,7 +151,7 @@ def _execution(folder: Path) -> Section:
 
 
 def _provenance(stages: dict[str, Any]) -> Section:
-    stage = stages.get("allocator") or stages["executor"]
+    stage = stages.get("allocator") or stages.get("sweep") or stages["executor"]
     settings = stage["settings"]
     rows = [
         [name, ", ".join(Path(path).name for path in settings[name])] for name in ("bars", "books") if settings[name]

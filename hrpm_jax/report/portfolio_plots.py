@@ -1,6 +1,8 @@
 """Plots of a backtest."""
 
+import zlib
 from collections.abc import Callable
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -19,6 +21,11 @@ _MAIN = ("hrpm", "dueling_dqn", "dpm", "ucrp", "index")
 _STOCKS_SHOWN = 19
 
 
+def _colour(strategy: str) -> Any:
+    """The user's own strategies get theirs from their names."""
+    return _COLOURS.get(strategy) or matplotlib.colormaps["tab20b"](zlib.crc32(strategy.encode()) % 20)
+
+
 def _date_axis(axes: Axes) -> None:
     locator = AutoDateLocator(minticks=3, maxticks=7)
     axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
@@ -30,10 +37,12 @@ def _bands(equity: pa.Table, transform: Callable[[np.ndarray], np.ndarray], labe
     dates = np.unique(data["date"])
     for name in in_order(data["strategy"]):
         values = transform(data["value"][data["strategy"] == name].reshape(-1, len(dates)))
-        for axes in (learned, rules) if name == "ucrp" else (learned if name in _MAIN else rules,):
-            axes.plot(dates, values.mean(axis=0), color=_COLOURS[name], linewidth=1.1, label=name)
+        for axes in (
+            (learned, rules) if name == "ucrp" else (learned if name in _MAIN or name not in _COLOURS else rules,)
+        ):
+            axes.plot(dates, values.mean(axis=0), color=_colour(name), linewidth=1.1, label=name)
             axes.fill_between(
-                dates, values.min(axis=0), values.max(axis=0), color=_COLOURS[name], alpha=0.18, linewidth=0
+                dates, values.min(axis=0), values.max(axis=0), color=_colour(name), alpha=0.18, linewidth=0
             )
     for axes in (learned, rules):
         axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -95,9 +104,9 @@ def return_against_capital(comparison: pa.Table) -> Figure:
     data, (figure, (axes,)) = columns_of(comparison), new_figure()
     amounts = np.unique(data["capital"])
     for name in in_order(data["strategy"]):
-        own = (data["strategy"] == name) & (data["executor"] == "bdq")
+        own = (data["strategy"] == name) & (data["executor"] == data["executor"][0])
         means = [data["arr"][own & (data["capital"] == amount)].mean() for amount in amounts]
-        axes.plot(amounts, means, marker="o", color=_COLOURS[name], label=name)
+        axes.plot(amounts, means, marker="o", color=_colour(name), label=name)
     axes.set(xscale="log", xlabel="starting capital", ylabel="ARR, net of all costs")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside right upper", fontsize=8, frameon=False)

@@ -16,7 +16,13 @@ _OTHERS = {
     "slippage": ("slippage", ".2%"),
     "impact": ("impact", ".2%"),
 }
-_EXECUTORS = {"instant": "free instant fills", "market": "one market order", "twap": "TWAP", "bdq": "learned"}
+_EXECUTORS = {
+    "instant": "free instant fills",
+    "market": "one market order",
+    "twap": "TWAP",
+    "bdq": "learned",
+    "custom": "yours",
+}
 
 
 def _mean(values: np.ndarray, form: str, spread: bool = False) -> str:
@@ -85,16 +91,17 @@ def verdicts_table(verdicts: pa.Table) -> Table:
 
 def executors_table(comparison: pa.Table) -> Table:
     data = columns_of(comparison)
+    executors = {name: label for name, label in _EXECUTORS.items() if name in data["executor"]}
     own = data["capital"] == data["capital"][0]
     rows = [
         [
             name,
             *(
                 _mean(data["arr"][own & (data["strategy"] == name) & (data["executor"] == executor)], ".2%")
-                for executor in _EXECUTORS
+                for executor in executors
             ),
         ]
         for name in in_order(data["strategy"])
     ]
     title = "ARR of each allocator with each executor. Instant fills are at the decision's close, with no commission."
-    return Table(title, ["strategy", *_EXECUTORS.values()], rows)
+    return Table(title, ["strategy", *executors.values()], rows)

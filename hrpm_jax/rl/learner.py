@@ -23,8 +23,24 @@ class State(NamedTuple):
         return jax.random.fold_in(self.key, self.update)
 
 
+class Footprint(NamedTuple):
+    """What one seed takes, by estimate."""
+
+    working: float
+    """Bytes while it is being updated."""
+    kept: float = 0
+    """Bytes of its state."""
+    episodes: float = 0
+    """Whole episodes' worth of experience in an update."""
+    spreads: bool = False
+    """Whether it deals its own work out to the devices. If not, the loop deals out the seeds."""
+
+
 class Learner(Protocol):
     """A pytree of data and settings, with pure methods for one seed. The loop maps them over seeds."""
+
+    @property
+    def footprint(self) -> Footprint: ...
 
     def init(self, key: PRNGKeyArray) -> State: ...
 
@@ -35,7 +51,7 @@ class Learner(Protocol):
         """How well the parameters do in each of a fixed set of validation trials. Higher is better."""
 
 
-def advance(learner: Learner, state: State, steps: Int[Array, ""]) -> tuple[State, Float[Array, ""]]:
+def advance(learner: Learner, state: State, steps: Int[Array, ""] | int) -> tuple[State, Float[Array, ""]]:
     """`steps` updates and their mean loss. How they are split into calls makes no difference."""
 
     def step(_: Array, carried: tuple[State, Array]) -> tuple[State, Array]:

@@ -1,7 +1,9 @@
 """Pytrees of arrays as .npz files: checksummed, checked against the expected shapes, never unpickled."""
 
 import hashlib
+import json
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +11,7 @@ import jax
 import numpy as np
 
 from hrpm_jax.errors import RunError
+from hrpm_jax.runs.folder import FORMAT_VERSION, difference
 from hrpm_jax.runs.writing import replacing
 
 Tree = TypeVar("Tree")
@@ -19,18 +22,26 @@ def _named(tree: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
-def save(path: Path, tree: Any) -> None:
+def save(path: Path, tree: Any, identity: Mapping[str, Any]) -> None:
+    """`identity` is all that decides the arrays, and must be the same when they are restored."""
+    label = np.array(json.dumps({"format": FORMAT_VERSION, "identity": identity}))
+    arrays = _named(jax.device_get(tree))
     with replacing(path) as stream:
-        np.savez(stream, allow_pickle=False, **_named(jax.device_get(tree)))
+        np.savez(stream, allow_pickle=False, label=label, **arrays)
 
 
-def restore(path: Path, like: Tree) -> Tree:
+def restore(path: Path, like: Tree, identity: Mapping[str, Any]) -> Tree:
     """The saved arrays that `like` names. Its leaves need only have a shape and a type."""
     expected = _named(like)
     try:
         with path.open("rb") as stream, np.load(stream, allow_pickle=False) as saved:
+            label = json.loads(str(saved["label"]))
+            if label["format"] > FORMAT_VERSION:
+                raise RunError(f"{path}: is in format {label['format']}, which needs a newer hrpm_jax")
+            if differs := difference(label["identity"], identity):
+                raise RunError(f"{path}: is from another run, made with {differs}")
             arrays = [saved[name] for name in expected]
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, KeyError, TypeError, EOFError, NotImplementedError, zipfile.BadZipFile) as error:
         raise RunError(f"{path}: the checkpoint is missing or damaged ({error})") from None
     for (name, leaf), array in zip(expected.items(), arrays, strict=True):
         if (array.shape, array.dtype) != (leaf.shape, leaf.dtype):

@@ -13,8 +13,27 @@ from hrpm_jax.runs.writing import replacing, sole_writer
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
-_TABLES = ("execution", "policy", "episodes", "weights", "trades", "equity", "comparison", "*_curve")
-_OWN_FILES = ("*.npz", "metrics.csv", "verdicts.csv", "report.html", *(f"{name}.parquet" for name in _TABLES))
+_TABLES = (
+    "execution",
+    "policy",
+    "episodes",
+    "weights",
+    "trades",
+    "equity",
+    "comparison",
+    "child_orders",
+    "sweep",
+    "*_curve",
+)
+_OWN_FILES = (
+    "*.npz",
+    "metrics.csv",
+    "verdicts.csv",
+    "report.html",
+    "tensorboard/*/*.hrpm",
+    "points/*.parquet",
+    *(f"{name}.parquet" for name in _TABLES),
+)
 
 
 def checkpoint_path(folder: Path, learner: str, fold: int = 0) -> Path:
@@ -26,7 +45,7 @@ def curve_path(checkpoint: Path) -> Path:
 
 
 def read_stages(folder: Path) -> dict[str, Any]:
-    """What the manifest says of each stage that has begun: `executor` and `allocator`."""
+    """What the manifest says of each stage that has begun: `executor` and `allocator`, or `sweep`."""
     path = folder / MANIFEST
     if not path.is_file():
         return {}
@@ -48,15 +67,20 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def difference(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
+    """The first entry in which two identities differ, in words, or nothing."""
+    wanted = json.loads(json.dumps(wanted))
+    names = (name for name, value in wanted.items() if held.get(name, value) != value)
+    return next((f"{name} = {held[name]}, not {wanted[name]}" for name in names), "")
+
+
 def check_stage(folder: Path, stage: str, identity: Mapping[str, Any]) -> None:
-    """Refuse to go on with a stage that the folder holds with another identity."""
-    held = read_stages(folder).get(stage, {}).get("identity", identity)
-    for name, value in identity.items():
-        if held.get(name, value) != value:
-            raise RunError(
-                f"{folder}: holds an {stage} made with {name} = {held[name]}, not {value}; "
-                "choose another --out for a new run"
-            )
+    """Refuse to go on with a stage that the folder holds with another identity, or to mix a run and a sweep."""
+    stages = read_stages(folder)
+    if stages and ("sweep" in stages) != (stage == "sweep"):
+        raise RunError(f"{folder}: holds a {'sweep' if 'sweep' in stages else 'run'}; choose another --out")
+    if differs := difference(stages.get(stage, {}).get("identity", {}), identity):
+        raise RunError(f"{folder}: its {stage} was made with {differs}; choose another --out for a new run")
 
 
 def claim_stage(folder: Path, stage: str, identity: Mapping[str, Any], **details: Any) -> None:
@@ -72,3 +96,5 @@ def claim_stage(folder: Path, stage: str, identity: Mapping[str, Any], **details
         }
         with replacing(folder / MANIFEST) as stream:
             stream.write(json.dumps({"format": FORMAT_VERSION, "stages": stages}, indent=1).encode())
+        if stage not in read_stages(folder):
+            raise RunError(f"{folder}: must be on a file system that every host shares")

@@ -1,5 +1,6 @@
 """Writing a file so that it is either whole or as it was."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,16 +9,26 @@ from typing import BinaryIO
 
 import filelock
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from hrpm_jax import hosts
 from hrpm_jax.errors import RunError
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A stream whose content takes the place of `path` once all of it is on disk."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    """A stream whose content takes the place of `path` once all of it is on disk.
+
+    The caller holds the lock of `sole_writer`. Of several hosts, only the first writes.
+    """
+    hosts.meet()
+    if not hosts.is_writer():
+        yield io.BytesIO()
+        hosts.meet()
+        return
+    draft = path.with_name(f".{path.name}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -30,11 +41,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise RunError(f"{path}: cannot be written: {error}") from None
+    hosts.meet()
 
 
 @contextmanager
 def sole_writer(lock_path: Path, subject: Path) -> Iterator[None]:
     """Keep other processes from writing to `subject`, whose folder is created if need be."""
+    if not hosts.is_writer():
+        yield
+        return
     lock = filelock.FileLock(lock_path, timeout=0)
     try:
         lock_path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,6 +70,11 @@ def write_parquet(table: pa.Table, path: Path) -> None:
 
 
 def write_csv(table: pa.Table, path: Path) -> None:
-    """For tables that hold no text of the user's, which a spreadsheet might take for a formula."""
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    for place, column in enumerate(table.columns):
+        if pa.types.is_string(column.type):
+            table = table.set_column(
+                place, table.column_names[place], pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1")
+            )
     with replacing(path) as stream:
         pyarrow.csv.write_csv(table, stream)

@@ -1,8 +1,7 @@
 """A run's allocators: training the learned ones, fold by fold, and loading them beside the rules."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -16,8 +15,11 @@ from hrpm_jax.allocation.dueling_dqn import DuelingDqn
 from hrpm_jax.allocation.portfolio import Allocator
 from hrpm_jax.allocation.reinforce import Reinforce
 from hrpm_jax.allocation.rules import rules_of
+from hrpm_jax.config import Settings
+from hrpm_jax.execution.orders import Executor
 from hrpm_jax.runs.folder import checkpoint_path
-from hrpm_jax.workflows.loop import Curve, check_updates, load_best, train_learner
+from hrpm_jax.workflows.loop import Course, Training, check_updates, load_best, train_cohort
+from hrpm_jax.workflows.samples import Samples
 from hrpm_jax.workflows.study import Study
 
 # Each learned strategy's learner, and its section of the settings.
@@ -34,13 +36,20 @@ class Job(NamedTuple):
 
     strategy: str
     fold: int
-    learner: Any
-    marks: np.ndarray
-    path: Path
+    learners: list[Any]
+    """One, or in a sweep one for each variant of the settings."""
+    course: Course
+
+    def train(self) -> Training:
+        return train_cohort(lambda _: self.learners, self.course)
+
+    def allocators(self, params: Any) -> Any:
+        """With a leading axis of the cohort's members."""
+        return jax.vmap(self.learners[0].allocator)(params)
 
 
 def allocator_seeds(study: Study) -> range:
-    return study.seeds(_DEFAULT_SEEDS)
+    return study.settings.seed_range(_DEFAULT_SEEDS)
 
 
 def schedule_of(study: Study) -> Schedule:
@@ -58,34 +67,43 @@ def allocator_identity(study: Study) -> dict[str, Any]:
     }
 
 
-def _jobs(study: Study, broker: CurveBroker) -> Iterator[Job]:
+def allocator_course(settings: Settings, strategy: str, fold: int, identity: dict[str, Any]) -> Course:
+    marks = check_updates(getattr(settings, LEARNERS[strategy][1]).updates, settings.checks)
+    evidence = settings.portfolio.evidence if settings.portfolio.checkpoint == "best" else None
+    path = checkpoint_path(settings.out, strategy, fold)
+    return Course(path, settings.seed_range(_DEFAULT_SEEDS), marks, evidence, identity | {"fold": fold + 1})
+
+
+def jobs_of(
+    study: Study, broker: CurveBroker, identity: dict[str, Any], variants: Sequence[Settings] = ()
+) -> Iterator[Job]:
     """Each fold validates on as many days as the first, just before its own, and trains on all before those."""
     settings, schedule = study.settings, schedule_of(study)
     arena = Arena.of(settings.portfolio, study.history, broker, study.split)
-    for strategy, (learner, section) in LEARNERS.items():
-        if strategy in settings.portfolio.learners:
-            marks = check_updates(getattr(settings, section).updates, settings.checks)
-            for fold in range(schedule.folds):
-                shifted = replace(arena, end=arena.end + schedule.fold_numbers.index(fold) * schedule.period)
-                yield Job(
-                    strategy, fold, learner.of(settings, shifted), marks, checkpoint_path(settings.out, strategy, fold)
-                )
+    for strategy, (learner, _) in LEARNERS.items():
+        for fold in range(schedule.folds if strategy in settings.portfolio.learners else 0):
+            shifted = replace(arena, end=arena.end + schedule.fold_numbers.index(fold) * schedule.period)
+            learners = [learner.of(each, shifted) for each in variants or [settings]]
+            yield Job(strategy, fold, learners, allocator_course(settings, strategy, fold, identity))
 
 
-def train_allocators(study: Study, broker: CurveBroker) -> list[tuple[Job, Curve]]:
-    seeds, evidence = allocator_seeds(study), study.settings.portfolio.evidence
-    return [
-        (job, train_learner(job.learner, seeds, job.marks, evidence, job.path).curve) for job in _jobs(study, broker)
-    ]
-
-
-def load_allocators(study: Study) -> dict[str, Allocator]:
-    """Every strategy by name. The arrays of the learned ones are [fold, seed, ...]."""
+def by_strategy(trained: Iterable[tuple[Job, Any]]) -> dict[str, Allocator]:
+    """From each job's chosen parameters, allocators whose arrays are [fold, member, ...]."""
     folds: dict[str, list[Allocator]] = {}
-    for job in _jobs(study, CurveBroker.costless()):
-        shapes = jax.eval_shape(job.learner.init, jax.random.PRNGKey(0)).params
-        params, _ = load_best(job.path, shapes, len(allocator_seeds(study)), job.marks)
-        folds.setdefault(job.strategy, []).append(jax.vmap(job.learner.allocator)(params))
-    return {name: jax.tree.map(lambda *each: np.stack(each), *own) for name, own in folds.items()} | rules_of(
-        study.settings
-    )
+    for job, params in trained:
+        folds.setdefault(job.strategy, []).append(job.allocators(params))
+    return {name: jax.tree.map(lambda *each: np.stack(each), *own) for name, own in folds.items()}
+
+
+def load_allocators(study: Study, identity: dict[str, Any]) -> dict[str, Allocator]:
+    """Every strategy by name."""
+    trained = [
+        (job, load_best(job.course, jax.eval_shape(job.learners[0].init, jax.random.PRNGKey(0)).params)[0])
+        for job in jobs_of(study, CurveBroker.costless(), identity)
+    ]
+    return by_strategy(trained) | rules_of(study.settings)
+
+
+def cost_curves(executor: Executor, samples: Samples) -> CurveBroker:
+    sample = samples.train.spread_out(len(samples.train))
+    return CurveBroker.measure(executor, sample.dealt, sample.study.terms, len(sample))

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 
-from hrpm_jax import config
 from hrpm_jax.config import Settings
 from hrpm_jax.data.dataset import Sources, assemble, read_sources
 from hrpm_jax.execution.evaluate import order_of_size, over_tapes
@@ -16,9 +15,9 @@ from hrpm_jax.execution.orders import Executor, Terms, rollout
 from hrpm_jax.market.tape import Book, Levels, Tape, facing
 from hrpm_jax.report.console import progress_bar, say, show_table
 from hrpm_jax.workflows.allocators import schedule_of
-from hrpm_jax.workflows.backtest import TrainedRun, as_trained
 from hrpm_jax.workflows.samples import draw_samples
-from hrpm_jax.workflows.study import Study
+from hrpm_jax.workflows.study import Study, start
+from hrpm_jax.workflows.trained import TrainedRun, as_trained
 
 _MOMENTS = (0.1, 0.45, 0.8)
 """As shares of the test days' decisions, and of the trading window."""
@@ -38,7 +37,7 @@ class Finding(NamedTuple):
 
 def audit(settings: Settings) -> list[Finding]:
     """Check the trained run in `settings.out` for look-ahead, at both levels. Nothing is written."""
-    settings = as_trained(config.checked(settings))
+    settings = as_trained(start(settings))
     sources = read_sources(settings)
     trained = TrainedRun.load(Study.of(settings, assemble(*sources)))
     findings = [*audit_allocators(trained, sources), *audit_executor(trained.study, trained.executor)]
@@ -72,8 +71,8 @@ def audit_allocators(trained: TrainedRun, sources: Sources) -> list[Finding]:
 
     def outputs(run: TrainedRun) -> list[tuple[Any, np.ndarray]]:
         """Arrays, with the day by whose close each of their rows is settled."""
-        history, eves = run.history(), np.arange(len(study.dataset.dates)) - 1
-        record, trailing = run.record(history), (history.bars.usual_volume, history.bars.volatility)
+        history, eves = run.history, np.arange(len(study.dataset.dates)) - 1
+        record, trailing = run.record(), (history.bars.usual_volume, history.bars.volatility)
         traded = [(field, decisions + 1) for field in jax.tree.leaves(record.trades)]
         return [(record.targets, decisions), *traded, *((field, eves) for field in trailing)]
 
@@ -115,7 +114,7 @@ def scrambled(sources: Sources, date: np.datetime64) -> Sources:
 
 def audit_executor(study: Study, executor: Executor) -> list[Finding]:
     """Tapes are scrambled within the day: from a snapshot on, the step's own trades included."""
-    tapes, terms, findings = draw_samples(study).test.spread_out(_TAPES).tapes, study.terms, []
+    tapes, terms, findings = draw_samples(study).test.spread_out(_TAPES).tapes(), study.terms, []
     before = _decisions(executor, tapes, study.sizes, terms)
     for step in sorted({int(share * terms.span) for share in _MOMENTS}):
         after = _decisions(executor, _scrambled_tapes(tapes, terms.opening + step), study.sizes, terms)

@@ -49,7 +49,7 @@ def policy_table(study: Study, executor: Bdq, sample: Sample) -> pa.Table:
     """The mean size that rests and that crosses, over the private-state grid, for the middle order size."""
     size = study.settings.execution.sizes[len(study.sizes) // 2]
     totals = np.asarray(
-        _policy(executor, sample.spread_out(_POLICY_TAPES).tapes, size, study.terms), np.float64
+        _policy(executor, sample.spread_out(_POLICY_TAPES).tapes(), size, study.terms), np.float64
     ).reshape(-1, 3)
     means = np.divide(totals[:, 1:], totals[:, :1], np.full((len(totals), 2), np.nan), where=totals[:, :1] > 0)
     time, lag = np.indices((_TIMES, len(_LAGS))).reshape(2, -1)
@@ -66,7 +66,8 @@ def _episodes(executor: Bdq, tapes: Tape, size: jax.Array, terms: Terms) -> Fill
 
 def episodes_table(study: Study, executor: Bdq, sample: Sample) -> pa.Table:
     """Every step of a buy and a sale on two test days, with prices for a share."""
-    (days, stocks, tapes), settings = sample.spread_out(_EPISODE_TAPES), study.settings
+    sample, settings = sample.spread_out(_EPISODE_TAPES), study.settings
+    days, stocks, tapes = sample.days, sample.stocks, sample.tapes()
     size, opening = settings.execution.sizes[len(study.sizes) // 2], int(study.terms.opening)
     fills = jax.device_get(_episodes(executor, tapes, size, study.terms))
     tape, side, step = np.indices(fills.taken.shape).reshape(3, -1)

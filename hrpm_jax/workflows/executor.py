@@ -1,5 +1,7 @@
 """A run's executor: training it, and loading it back."""
 
+import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,8 +16,8 @@ from hrpm_jax.execution.grid import GridLearner
 from hrpm_jax.execution.practice import Practice
 from hrpm_jax.execution.replay import ReplayLearner
 from hrpm_jax.runs import checkpoints
-from hrpm_jax.runs.folder import checkpoint_path, claim_stage, read_stages
-from hrpm_jax.workflows.loop import Training, check_updates, load_best, train_learner
+from hrpm_jax.runs.folder import check_stage, checkpoint_path, claim_stage, read_stages
+from hrpm_jax.workflows.loop import Course, Training, check_updates, load_best, train_cohort
 from hrpm_jax.workflows.samples import Samples
 from hrpm_jax.workflows.study import Study
 
@@ -51,69 +53,91 @@ class SavedExecutor(NamedTuple):
         )
 
 
-def executor_learner(study: Study, samples: Samples) -> GridLearner | ReplayLearner:
-    settings, (train, validation, _), symbols = study.settings, samples, study.dataset.symbols
-    if settings.execution.per_stock and (missing := sorted(set(range(len(symbols))) - set(train.stocks))):
-        raise DataError(
-            f"execution.per_stock needs training days of every stock, and {symbols[missing[0]]} has none; "
-            "leave it out, share one network, or raise execution.simulated_days"
+def executor_learners(study: Study, samples: Samples, variants: Sequence[Settings] = ()) -> Callable[[int], list[Any]]:
+    """For a shard's number, the learner of the study's settings, or of each variant of them."""
+    settings, symbols, validation = (
+        study.settings,
+        study.dataset.symbols,
+        samples.validation.spread_out(study.shard_tapes),
+    )
+    for shard in map(samples.train.shard, range(samples.train.shard_count if settings.execution.per_stock else 0)):
+        if missing := sorted(set(range(len(symbols))) - set(shard.stocks)):
+            raise DataError(
+                f"execution.per_stock needs training days of every stock, and {symbols[missing[0]]} has too few; "
+                "leave it out, share one network, or raise execution.simulated_days or execution.shard_steps"
+            )
+
+    def learners(number: int) -> list[Any]:
+        train = samples.train.shard(number)
+        practice = Practice.of(
+            settings, train.dealt, validation.dealt, study.terms, len(symbols), (len(train), len(validation))
         )
-    practice = Practice.of(settings, train.tapes, validation.tapes, study.terms, len(symbols))
-    if settings.execution.learner == "replay":
-        return ReplayLearner.of(settings.replay, practice)
-    return GridLearner.of(settings.execution, practice)
+        return [
+            ReplayLearner.of(own.replay, practice.under(own.execution))
+            if own.execution.learner == "replay"
+            else GridLearner.of(own.execution, practice.under(own.execution))
+            for own in variants or [settings]
+        ]
+
+    return learners
 
 
-def executor_checks(settings: Settings) -> np.ndarray:
-    replays = settings.execution.learner == "replay"
-    return check_updates((settings.replay if replays else settings.execution).updates, settings.checks)
+def executor_course(settings: Settings, identity: dict[str, Any], shards: int = 1) -> Course:
+    updates = (settings.replay if settings.execution.learner == "replay" else settings.execution).updates
+    seeds, marks = settings.seed_range(), check_updates(updates, settings.checks)
+    return Course(
+        checkpoint_path(settings.out, "executor"), seeds, marks, settings.execution.evidence, identity, shards
+    )
 
 
 def executor_identity(study: Study) -> dict[str, Any]:
     market = {f"market.{name}": getattr(study.settings.market, name) for name in _MARKET_SETTINGS}
-    return study.identity("execution", "replay") | market | {"seeds": len(study.seeds())}
+    return study.identity("execution", "replay") | market | {"seeds": len(study.settings.seed_range())}
 
 
 def train_executor(study: Study, samples: Samples) -> Training:
     """Train in the study's folder, or resume, or just read back a training that has finished."""
-    settings, dataset, learner = study.settings, study.dataset, executor_learner(study, samples)
+    settings, dataset, identity = study.settings, study.dataset, executor_identity(study)
+    check_stage(settings.out, "executor", identity)
+    learners = functools.lru_cache(1)(executor_learners(study, samples))
+    learners(0)  # what it refuses is refused before the folder is claimed
     fitted = slice(study.split.train.start, study.split.validation.stop)
     real = (dataset.book_index >= 0)[fitted]
     claim_stage(
         settings.out,
         "executor",
-        executor_identity(study),
+        identity,
         settings=study.saved_settings(),
         provenance=study.provenance,
         symbols=dataset.symbols,
+        steps=study.history.steps,
+        levels=study.history.levels,
         real_books={
             symbol: dataset.dates[fitted][own].astype(str).tolist()
             for symbol, own in zip(dataset.symbols, real.T, strict=True)
         },
     )
-    return fit_executor(study, learner)
+    return train_cohort(learners, executor_course(settings, identity, samples.train.shard_count))
 
 
-def fit_executor(study: Study, learner: GridLearner | ReplayLearner) -> Training:
-    settings = study.settings
-    marks, evidence = executor_checks(settings), settings.execution.evidence
-    return train_learner(learner, study.seeds(), marks, evidence, checkpoint_path(settings.out, "executor"))
+def read_executor(folder: Path) -> SavedExecutor:
+    stage = read_stages(folder).get("executor")
+    if stage is None:
+        raise RunError(f"{folder}: holds no executor; make one with `hrpm pretrain --out {folder}`")
+    settings = config.override(Settings(out=folder), stage["settings"], str(folder))
+    policy = Policy.of(settings.execution)
+    models = 2 * len(stage["symbols"]) if settings.execution.per_stock else 1
+    shapes = jax.eval_shape(lambda: policy.init(jax.random.PRNGKey(0), models))
+    params, curve = load_best(executor_course(settings, stage["identity"]), shapes)
+    return SavedExecutor(Bdq(policy, jax.tree.map(lambda field: field[curve.chosen_score.argmax()], params)), stage)
 
 
 def load_executor(folder: Path, study: Study) -> SavedExecutor:
     """The executor of a run, checked against the market that it is to work in."""
-    stage = read_stages(folder).get("executor")
-    if stage is None:
-        raise RunError(f"{folder}: holds no executor; make one with `hrpm pretrain --out {folder}`")
-    settings = config.override(Settings(), stage["settings"], str(folder))
-    if settings.data.step_seconds != study.settings.data.step_seconds:
-        raise RunError(f"{folder}: its executor was trained with data.step_seconds = {settings.data.step_seconds}")
-    if settings.execution.per_stock and tuple(stage["symbols"]) != study.dataset.symbols:
-        raise RunError(f"{folder}: its executor has a network for each of other stocks: {', '.join(stage['symbols'])}")
-    policy = Policy.of(settings.execution)
-    models = 2 * len(stage["symbols"]) if settings.execution.per_stock else 1
-    shapes = jax.eval_shape(lambda: policy.init(jax.random.PRNGKey(0), models))
-    params, curve = load_best(
-        checkpoint_path(folder, "executor"), shapes, settings.seeds or 1, executor_checks(settings)
-    )
-    return SavedExecutor(Bdq(policy, jax.tree.map(lambda field: field[curve.chosen_score.argmax()], params)), stage)
+    saved = read_executor(folder)
+    settings, symbols = saved.stage["settings"], tuple(saved.stage["symbols"])
+    if (step_seconds := settings["data"]["step_seconds"]) != study.settings.data.step_seconds:
+        raise RunError(f"{folder}: its executor was trained with data.step_seconds = {step_seconds}")
+    if settings["execution"]["per_stock"] and symbols != study.dataset.symbols:
+        raise RunError(f"{folder}: its executor has a network for each of other stocks: {', '.join(symbols)}")
+    return saved

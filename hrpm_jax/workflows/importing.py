@@ -30,7 +30,7 @@ def import_bars(
 
     A source is a file, a folder, or a pandas, polars or Arrow table.
     """
-    out, settings, account = Path(out), config.checked(Settings(data=settings)).data, Account()
+    out, settings, account = Path(out), config.checked(settings), Account()
     if not files.is_parquet(out):
         raise SettingsError(f"out = {out}: the name of a bars file must end in .parquet")
     sources = sheets.expand(sources)
@@ -56,7 +56,7 @@ def import_books(
 
     Nothing is added until every source has been read and checked.
     """
-    out, settings, account = Path(out), config.checked(Settings(data=settings)).data, Account()
+    out, settings, account = Path(out), config.checked(settings), Account()
     sources, waiting = sheets.expand(sources), out / ".importing"
 
     def stage(day: tapes.BookDay) -> tuple[str, np.datetime64, Path | None]:

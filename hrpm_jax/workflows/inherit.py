@@ -11,7 +11,7 @@ def inherited(command: str, given: Settings) -> Settings:
     `train` starts from the settings of its folder's last stage, and `backtest` and `audit` from those of `train`.
     An executor from another run brings its own settings. New data replaces all of the old.
     """
-    stages = read_stages(given.out) if command not in ("pretrain", "run") else {}
+    stages = read_stages(given.out) if command not in ("pretrain", "run", "sweep") else {}
     saved = dict(stages.get("allocator", stages.get("executor", {})).get("settings", {}))
     if "allocator" not in stages:
         saved.pop("seeds", None)

@@ -1,7 +1,8 @@
 """The one training loop: progress, validation, the choice of checkpoint, saving and resuming."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +12,16 @@ import pyarrow as pa
 
 from hrpm_jax.errors import RunError
 from hrpm_jax.report.console import progress_bar
-from hrpm_jax.rl.learner import Learner, State, advance
+from hrpm_jax.rl.cohort import Cohort
+from hrpm_jax.rl.learner import Learner, State
 from hrpm_jax.runs import checkpoints
+from hrpm_jax.runs.events import scalar_log
 from hrpm_jax.runs.folder import curve_path
 from hrpm_jax.runs.writing import write_parquet
 from hrpm_jax.stats.intervals import lower_bounds
 
-_PROGRESS_TICKS = 50
+_PROGRESS_TICKS = 30
+_SHORTEST_TURN = 4
 
 
 class Curve(NamedTuple):
@@ -45,7 +49,7 @@ class Curve(NamedTuple):
 
 
 class Training(NamedTuple):
-    """A checkpoint. Every array of `state` and `best` has a leading axis of seeds."""
+    """A checkpoint. Every array of `state` and `best` has a leading axis of the cohort's members."""
 
     state: State
     best: Any
@@ -53,17 +57,26 @@ class Training(NamedTuple):
     curve: Curve
 
 
-@jax.jit
-def _init(learner: Learner, seeds: jax.Array) -> State:
-    return jax.vmap(lambda seed: learner.init(jax.random.PRNGKey(seed)))(seeds)
+class Course(NamedTuple):
+    """How a cohort is trained."""
 
+    path: Path
+    """Of its checkpoint."""
+    seeds: Sequence[int]
+    marks: np.ndarray
+    evidence: float | None
+    """Standard errors by which a check must beat the untrained policy to be chosen. None chooses the last."""
+    identity: Mapping[str, Any]
+    """All that decides the result. A checkpoint made for another is refused."""
+    shards: int = 1
 
-@jax.jit
-def _score(learner: Learner, params: Any) -> jax.Array:
-    return jax.lax.map(learner.score, params)
-
-
-advance_seeds = jax.jit(jax.vmap(advance, (None, 0, None)), donate_argnums=1)
+    @property
+    def turns(self) -> np.ndarray:
+        """The updates at which each shard's turn begins. They go round twice, if that leaves each enough updates."""
+        updates = int(self.marks[-1])
+        return check_updates(
+            updates, 1 if self.shards == 1 else min(2 * self.shards, max(updates // _SHORTEST_TURN, 1))
+        )[:-1]
 
 
 def check_updates(updates: int, checks: int) -> np.ndarray:
@@ -71,39 +84,104 @@ def check_updates(updates: int, checks: int) -> np.ndarray:
     return np.unique(np.linspace(0, updates, checks + 1).round().astype(int))
 
 
-def train_learner(learner: Learner, seeds: Sequence[int], marks: np.ndarray, evidence: float, path: Path) -> Training:
-    """Train all seeds at once, checking at `marks`, and going on from the checkpoint at `path` if there is one."""
-    state, curve = _init(learner, np.array(seeds, np.int32)), Curve.blank(len(marks), len(seeds))
-    best, untrained = jax.device_get((state.params, _score(learner, state.params)))
-    if path.exists():
-        state, best, curve = checkpoints.restore(path, Training(state, best, curve))
-    else:
-        curve.seconds[0], curve.score[0], curve.merit[0] = 0, untrained.mean(axis=1), 0
-    done = int(np.isfinite(curve.seconds).sum())
+def train_cohort(learners: Callable[[int], Sequence[Learner]], course: Course) -> Training:
+    """Train every seed of the learners at once, going on from the course's checkpoint if there is one.
 
-    with progress_bar(f"Training {path.stem}", marks[-1], marks[done - 1]) as tick:
-        if done < len(marks):  # compile off the clock
-            state, _ = jax.block_until_ready(advance_seeds(learner, jax.device_put(state), 0))
-        for check in range(done, len(marks)):
-            began, steps, loss = time.perf_counter(), marks[check] - marks[check - 1], np.zeros(len(seeds))
-            for part in np.diff(check_updates(steps, -(-_PROGRESS_TICKS // len(marks)))).tolist():
-                state, part_loss = advance_seeds(learner, state, part)
-                loss += np.asarray(part_loss) * part / steps
-                tick(part)
-            curve.seconds[check] = curve.seconds[check - 1] + time.perf_counter() - began
-            params, scores = jax.device_get((state.params, _score(learner, state.params)))
-            if not all(np.isfinite(array).all() for array in (loss, scores, *jax.tree.leaves(params))):
-                kept = f" {path} keeps the last good checkpoint." if path.exists() else ""
-                raise RunError(
-                    f"the loss of {path.stem} is not a number by update {marks[check]}. "
-                    f"Try a lower learning rate, with another --out.{kept}"
+    `learners` gives them with a shard of their data. A learner whose loss stops being a number is left with NaN
+    in its curve while the others go on; it is an error once that is so of all.
+    """
+    path, marks, turns, held = course.path, course.marks, course.turns, dict[int, Cohort]()
+
+    def cohort_at(update: int) -> Cohort:
+        shard = int(np.searchsorted(turns, update, side="right") - 1) % course.shards
+        if shard not in held:
+            held.clear()
+            held[shard] = Cohort.of(learners(shard), course.seeds)
+        return held[shard]
+
+    state = jax.device_get(cohort_at(0).init())
+    start, best, curve = state.params, state.params, Curve.blank(len(marks), len(state.update))
+    if path.exists():
+        state, best, curve = checkpoints.restore(path, Training(state, best, curve), course.identity)
+    if (done := max(int(np.isfinite(curve.seconds).sum()), 1)) < len(marks):
+        untrained = np.asarray(cohort_at(0).score(start))
+        curve.seconds[0], curve.score[0], curve.merit[0] = 0, untrained.mean(axis=1), 0
+        with progress_bar(f"Training {path.stem}", marks[-1], marks[done - 1]) as tick, scalar_log(path) as log:
+            for check in range(done):
+                log(marks[check], _scalars(curve, check, course.seeds))
+            jax.block_until_ready(cohort_at(marks[done - 1]).advance(state, 0))  # compile off the clock
+            for check in range(done, len(marks)):
+                began = time.perf_counter()
+                state, loss = _between(cohort_at, state, marks[check - 1], marks[check], turns, len(marks), tick)
+                curve.seconds[check] = curve.seconds[check - 1] + time.perf_counter() - began
+                _record(
+                    curve,
+                    check,
+                    state,
+                    loss,
+                    np.asarray(cohort_at(marks[check] - 1).score(state.params)),
+                    untrained,
+                    course,
                 )
-            curve.loss[check], curve.score[check] = loss, scores.mean(axis=1)
-            curve.merit[check] = lower_bounds(scores - untrained, evidence)
-            best = _where(curve.chosen == check, params, best)
-            checkpoints.save(path, Training(state, best, curve))
-    write_parquet(_curve_table(curve, seeds, marks), curve_path(path))
+                best = _where(curve.chosen == check, state.params, best)
+                checkpoints.save(path, Training(state, best, curve), course.identity)
+                log(marks[check], _scalars(curve, check, course.seeds))
+    write_parquet(_curve_table(curve, course.seeds, marks), curve_path(path))
     return Training(state, best, curve)
+
+
+def _between(
+    cohort_at: Callable[[int], Cohort],
+    state: State,
+    first: int,
+    last: int,
+    turns: np.ndarray,
+    checks: int,
+    tick: Callable,
+) -> tuple[State, np.ndarray]:
+    """The state at the next check, and each member's mean loss on the way."""
+    ticks = first + check_updates(last - first, -(-_PROGRESS_TICKS // checks))
+    loss = np.zeros(len(state.update))
+    for start, end in pairwise(np.union1d(ticks, turns[(first < turns) & (turns < last)]).tolist()):
+        if start and start in turns:
+            state = jax.device_get(cohort_at(start).forget(state))
+        state, own = jax.device_get(cohort_at(start).advance(state, end - start))
+        loss += own * (end - start) / (last - first)
+        tick(end - start)
+    return state, loss
+
+
+def _record(
+    curve: Curve, check: int, state: State, loss: np.ndarray, scores: np.ndarray, untrained: np.ndarray, course: Course
+) -> None:
+    arrays = loss, scores, *jax.tree.leaves(state.params)
+    sound = np.all([np.isfinite(array).reshape(len(loss), -1).all(axis=1) for array in arrays], axis=0)
+    if not sound.reshape(-1, len(course.seeds)).all(axis=1).any():
+        kept = f" {course.path} keeps the last good checkpoint." if course.path.exists() else ""
+        raise RunError(
+            f"the loss of {course.path.stem} is not a number by update {course.marks[check]}. "
+            f"Try a lower learning rate, with another --out.{kept}"
+        )
+    scores = np.where(sound[:, None], scores, untrained)
+    merit = check if course.evidence is None else lower_bounds(scores - untrained, course.evidence)
+    curve.loss[check], curve.score[check], curve.merit[check] = (
+        np.where(sound, each, np.nan) for each in (loss, scores.mean(axis=1), merit)
+    )
+
+
+def _scalars(curve: Curve, check: int, seeds: Sequence[int]) -> dict[str, float]:
+    members = range(curve.score.shape[1])
+    names = [
+        f"point_{each // len(seeds)}_" * (len(members) > len(seeds)) + f"seed_{seeds[each % len(seeds)]}"
+        for each in members
+    ]
+    rows = {"loss": curve.loss[check], "validation_score": curve.score[check]}
+    return {
+        f"{tag}/{name}": value
+        for tag, row in rows.items()
+        for name, value in zip(names, row, strict=True)
+        if np.isfinite(value)
+    }
 
 
 def _where(mask: np.ndarray, new: Any, old: Any) -> Any:
@@ -111,22 +189,27 @@ def _where(mask: np.ndarray, new: Any, old: Any) -> Any:
 
 
 def _curve_table(curve: Curve, seeds: Sequence[int], marks: np.ndarray) -> pa.Table:
+    check, member = np.indices(curve.score.shape).reshape(2, -1)
     return pa.table(
         {
-            "seed": np.tile(seeds, len(marks)),
-            "update": marks.repeat(len(seeds)),
-            "seconds": curve.seconds.repeat(len(seeds)),
+            **({"point": member // len(seeds)} if member.max() >= len(seeds) else {}),
+            "seed": np.array(seeds)[member % len(seeds)],
+            "update": marks[check],
+            "seconds": curve.seconds[check],
             "loss": curve.loss.ravel(),
             "validation_score": curve.score.ravel(),
-            "chosen": (np.arange(len(marks))[:, None] == curve.chosen).ravel(),
+            "chosen": check == curve.chosen[member],
         }
     )
 
 
-def load_best(path: Path, params: Any, seeds: int, marks: np.ndarray) -> tuple[Any, Curve]:
-    """A finished training's chosen parameters and its curve. `params` gives one seed's shapes."""
+def load_best(course: Course, params: Any) -> tuple[Any, Curve]:
+    """A finished training's chosen parameters and its curve, for one learner. `params` gives one seed's shapes."""
+    seeds = len(course.seeds)
     shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((seeds, *leaf.shape), leaf.dtype), params)
-    saved = checkpoints.restore(path, {"best": shapes, "curve": Curve.blank(len(marks), seeds)})
+    saved = checkpoints.restore(
+        course.path, {"best": shapes, "curve": Curve.blank(len(course.marks), seeds)}, course.identity
+    )
     if np.isnan(saved["curve"].seconds).any():
-        raise RunError(f"{path}: training has not finished; run its command again to resume it")
+        raise RunError(f"{course.path}: training has not finished; run its command again to resume it")
     return saved["best"], saved["curve"]

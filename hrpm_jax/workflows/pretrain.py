@@ -1,5 +1,7 @@
 """`hrpm pretrain`: train the executor, and compare it with the rules on test days."""
 
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -33,7 +35,7 @@ def pretrain(settings: Settings) -> pa.Table:
         return pretrain_in(study, draw_samples(study))
 
 
-def pretrain_in(study: Study, samples: Samples) -> pa.Table:
+def pretrain_in(study: Study, samples: Samples, report: bool = True) -> pa.Table:
     training = train_executor(study, samples)
     scores = ", ".join(f"{-score:.2f}" for score in training.curve.chosen_score)
     say(f"Trained in {training.curve.seconds[-1]:.1f} s. Validation markout by seed: {scores} bp.")
@@ -43,32 +45,32 @@ def pretrain_in(study: Study, samples: Samples) -> pa.Table:
     write_parquet(policy_table(study, executor, samples.test), out / "policy.parquet")
     write_parquet(episodes_table(study, executor, samples.test), out / "episodes.parquet")
     write_parquet(execution, out / "execution.parquet")
-    write_report(out)
+    if report and not (out / "verdicts.csv").exists():  # a backtest's page already has all of this
+        write_report(out)
     show_table(*execution_table(execution))
     return execution
 
 
-def rules_for(study: Study, samples: Samples) -> dict[str, Any]:
-    """The rules, tuned on training and validation days."""
-    both = jax.tree.map(lambda *parts: np.concatenate(parts), samples.train, samples.validation)
-    return tuned_rules(jax.device_put(both.spread_out(_MOST_TUNING_TAPES).tapes), study.sizes, study.terms)
-
-
 def compare_executors(study: Study, params: Any, samples: Samples) -> pa.Table:
-    """Every seed of the learned executor and every rule, on each test day, side and size."""
-    policy, sample, tables = Policy.of(study.settings.execution), samples.test, []
-    with progress_bar("Comparing executors", 3) as tick:
-        for place, seed in enumerate(study.seeds()):
-            executor = Bdq(policy, jax.tree.map(lambda field, place=place: field[place], params))
-            tables.append(_rows(study, sample, "bdq", seed, evaluate(executor, sample.tapes, study.sizes, study.terms)))
+    """Every seed of the learned executor and every rule, on each test day, side and size.
+
+    The rules are tuned on training and validation days.
+    """
+    policy, given = Policy.of(study.settings.execution), dict[str, Any](sizes=study.sizes, terms=study.terms)
+    measures = {
+        ("bdq", seed): partial(evaluate, Bdq(policy, jax.tree.map(itemgetter(place), params)), **given)
+        for place, seed in enumerate(study.settings.seed_range())
+    }
+    with progress_bar("Comparing executors", 2) as tick:
+        tuning = (samples.train + samples.validation).spread_out(_MOST_TUNING_TAPES)
+        rules = tuned_rules(jax.device_put(tuning.tapes()), **given)
+        measures |= {
+            (name, study.settings.seed): partial(evaluate_tuned, rule, **given) for name, rule in rules.items()
+        }
         tick(1)
-        rules = rules_for(study, samples)
+        costs = samples.test.costs(*measures.values())
         tick(1)
-        for name, rule in rules.items():
-            costs = evaluate_tuned(rule, sample.tapes, study.sizes, study.terms)
-            tables.append(_rows(study, sample, name, study.settings.seed, costs))
-        tick(1)
-    return pa.concat_tables(tables)
+    return pa.concat_tables(_rows(study, samples.test, *key, own) for key, own in zip(measures, costs, strict=True))
 
 
 def _rows(study: Study, sample: Sample, executor: str, seed: int, costs: Costs) -> pa.Table:
@@ -82,6 +84,6 @@ def _rows(study: Study, sample: Sample, executor: str, seed: int, costs: Costs) 
             "side": np.array(["buy", "sell"])[side],
             "size_adv": np.array(study.settings.execution.sizes)[size],
             **{name: np.asarray(values, np.float64).ravel() for name, values in costs._asdict().items()},
-            "book": np.where(np.asarray(sample.tapes.real)[tape], "real", "simulated"),
+            "book": np.where(sample.real[tape], "real", "simulated"),
         }
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import pyarrow as pa
 
@@ -21,6 +22,10 @@ def _keys(runs: Runs, run: np.ndarray, dates: np.ndarray) -> dict[str, np.ndarra
     return {"strategy": strategies[run], "seed": seeds[run], "date": dates}
 
 
+def _shares(lots: Any, lot: float) -> np.ndarray:
+    return np.asarray(lots, np.int64) * lot
+
+
 def weights_table(study: Study, record: Record, runs: Runs, schedule: Schedule) -> pa.Table:
     """Target weights of stocks. Cash is what they leave."""
     weights = np.asarray(record.targets, np.float64).transpose(1, 0, 2)[..., 1:]
@@ -34,7 +39,7 @@ def trades_table(study: Study, record: Record, runs: Runs, schedule: Schedule, r
     trades, lot = record.trades, study.settings.market.lot
     run, period, kind, stock = np.nonzero(np.asarray((trades.ordered != 0) | (trades.borrow > 0)).transpose(1, 0, 2, 3))
     rows, days = (period, run, kind, stock), np.array(schedule.decisions)[period] + 1
-    ordered, quantity = (np.asarray(lots, np.int64)[rows] * lot for lots in (trades.ordered, trades.lots))
+    ordered, quantity = (_shares(lots[rows], lot) for lots in (trades.ordered, trades.lots))
     return pa.table(
         {
             **_keys(runs, run, study.dataset.dates[days]),
@@ -53,6 +58,28 @@ def trades_table(study: Study, record: Record, runs: Runs, schedule: Schedule, r
             "borrow": np.asarray(trades.borrow, np.float64)[rows],
             "kind": np.array(["rebalance", "cover"])[kind],
             "book": np.where(real[days, stock], "real", "simulated"),
+        }
+    )
+
+
+def children_table(study: Study, record: Record, runs: Runs, schedule: Schedule) -> pa.Table:
+    """A row for each child order of the logged runs. Sales have negative quantities, and market orders no limit."""
+    log, lot, sent = record.log, study.settings.market.lot, record.log.sent.transpose(2, 0, 1, 3)
+    run, period, stock, step = np.nonzero(sent)
+    own = jax.tree.map(lambda field: field[period, stock, run, step], log)
+    filled, step = _shares(own.taken + own.rested, lot), int(study.terms.opening) + step
+    limit_price = own.limit_price.to_host() / lot
+    return pa.table(
+        {
+            **_keys(runs, run, study.dataset.dates[np.array(schedule.decisions)[period] + 1]),
+            "symbol": np.array(study.dataset.symbols)[stock],
+            "step": step,
+            "minutes": step * study.settings.data.step_seconds / 60,
+            "quantity": _shares(own.sent, lot),
+            "limit_price": pa.array(limit_price, mask=~np.isfinite(limit_price)),
+            "taken": _shares(own.taken, lot),
+            "rested": _shares(own.rested, lot),
+            "price": pa.array(own.notional.to_host() / np.where(filled, filled, 1), mask=filled == 0),
         }
     )
 

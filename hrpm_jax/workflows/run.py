@@ -7,6 +7,7 @@ from hrpm_jax.runs.folder import locked
 from hrpm_jax.workflows.backtest import backtest_in, index_on_test_days
 from hrpm_jax.workflows.study import Study
 from hrpm_jax.workflows.train import check_allocation, train_in
+from hrpm_jax.workflows.trained import TrainedRun
 
 
 def run(settings: Settings) -> pa.Table:
@@ -15,5 +16,5 @@ def run(settings: Settings) -> pa.Table:
     check_allocation(study)
     index = index_on_test_days(study.settings, study)
     with locked(study.settings.out):
-        train_in(study)
-        return backtest_in(study, index)
+        train_in(study, report=False)
+        return backtest_in(TrainedRun.load(study), index)

@@ -1,33 +1,88 @@
 """The stock-days on which executors are trained, chosen and compared."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from hrpm_jax import devices
+from hrpm_jax.devices import in_chunks
 from hrpm_jax.errors import SettingsError
-from hrpm_jax.market.batching import in_chunks
 from hrpm_jax.market.history import History
 from hrpm_jax.market.tape import Tape
-from hrpm_jax.workflows.study import Study
+from hrpm_jax.workflows.study import Study, evenly
 
-_LEAST_SIMULATED = 32
+_KEY = np.zeros(2, np.uint32)
+_LEAST_SIMULATED = _SIMULATED_AT_ONCE = 32
 _MOST_SIMULATED_STEPS = 1_000_000
 """In one part. It keeps the tapes under a gigabyte, however short a step is."""
 
 
-class Sample(NamedTuple):
-    """Stock-days in order of stock, and their tapes."""
+@dataclass(frozen=True)
+class Sample:
+    """Stock-days in order of stock. Their tapes are made when they are first asked for."""
 
+    study: Study
     days: np.ndarray
     stocks: np.ndarray
-    tapes: Tape
+
+    def __len__(self) -> int:
+        return len(self.days)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Sample":
+        return Sample(self.study, self.days[rows], self.stocks[rows])
+
+    def __add__(self, other: "Sample") -> "Sample":
+        return Sample(self.study, np.append(self.days, other.days), np.append(self.stocks, other.stocks))
+
+    @property
+    def real(self) -> np.ndarray:
+        return self.study.dataset.book_index[self.days, self.stocks] >= 0
 
     def spread_out(self, most: int) -> "Sample":
-        """Up to `most` stock-days from all through the sample, as NumPy arrays."""
-        rows = np.unique(np.linspace(0, len(self.days) - 1, most).astype(int))
-        return jax.tree.map(lambda field: np.asarray(field)[rows], self)
+        """Up to `most` stock-days, and no more than a shard, from all through the sample."""
+        most = min(most, self.study.shard_tapes)
+        return self if len(self) <= most else self[evenly(len(self), most)]
+
+    @property
+    def shard_count(self) -> int:
+        return -(-len(self) // self.study.shard_tapes)
+
+    def shard(self, number: int) -> "Sample":
+        """Shards are of one size, and each draws on all of the sample. Some end with a repeat to make up the size."""
+        count = self.shard_count
+        return (
+            self if count == 1 else self[np.minimum(number + count * np.arange(-(-len(self) // count)), len(self) - 1)]
+        )
+
+    def costs(self, *measures: Callable[[Tape], Any]) -> list[Any]:
+        """What each function makes of the tapes, shard by shard, as NumPy arrays with a row for each stock-day."""
+        shards = map(self.shard, range(self.shard_count))
+        parts = [jax.device_get([measure(shard.dealt) for measure in measures]) for shard in shards]
+        return jax.tree.map(lambda *own: np.stack(own, axis=1).reshape(-1, *own[0].shape[1:])[: len(self)], *parts)
+
+    @cached_property
+    def dealt(self) -> Tape:
+        """The tapes, dealt out to the devices, and padded if they do not divide among them."""
+        history = self.study.history
+        size = len(self) * (history.steps + 1) * (32 * history.levels + 12) / jax.device_count()
+        devices.require(size, f"{len(self):,} tapes (lower execution.shard_steps)")
+        return devices.dealt(lambda rows: self[rows].tapes(), len(self))
+
+    def tapes(self) -> Tape:
+        """The tapes, as NumPy arrays."""
+        real, parts = self.real, []
+        if real.any():
+            parts.append(self.study.recordings.stacked(self.days[real], self.stocks[real]))
+        others = np.flatnonzero(~real)
+        for start in range(0, len(others), _SIMULATED_AT_ONCE):  # one size, so one compiled program
+            rows = others.take(start + np.arange(_SIMULATED_AT_ONCE), mode="clip")
+            parts.append(jax.device_get(tapes_of(self.study.history, _KEY, self.days[rows], self.stocks[rows])))
+        places = np.argsort(np.argsort(~real, kind="stable"))
+        return jax.tree.map(lambda *fields: np.concatenate(fields)[places], *parts)
 
 
 class Samples(NamedTuple):
@@ -64,11 +119,6 @@ def draw_samples(study: Study, parts: Sequence[Sequence[int]] | None = None) -> 
         count = min(bound, max(kept.sum(), _LEAST_SIMULATED) if kept.any() else bound, len(others))
         edges = np.linspace(0, len(others), count + 1).astype(int)  # strata, so that each stock has its share
         kept.flat[others[rng.integers(edges[:-1], edges[1:])]] = True
-        chosen.append(np.nonzero(kept)[::-1])
-    tapes = jax.device_get(tapes_of(study.history, jax.random.PRNGKey(0), *np.concatenate(chosen, axis=1)))
-
-    def sample(days: np.ndarray, stocks: np.ndarray, end: int) -> Sample:
-        return Sample(days, stocks, jax.device_put(jax.tree.map(lambda field: field[end - len(days) : end], tapes)))
-
-    ends = np.cumsum([len(days) for days, _ in chosen])
-    return Samples(*(sample(days, stocks, end) for (days, stocks), end in zip(chosen, ends, strict=True)))
+        stocks, days = np.nonzero(kept)
+        chosen.append(Sample(study, days, stocks))
+    return Samples(*chosen)

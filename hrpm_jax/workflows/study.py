@@ -1,6 +1,8 @@
 """What every training command starts from: checked settings, the data, and its split."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +10,33 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from hrpm_jax import config
+from hrpm_jax import config, devices, hosts
 from hrpm_jax.config import Settings
+from hrpm_jax.data.account import Account
 from hrpm_jax.data.dataset import Dataset, assemble, read_sources
 from hrpm_jax.data.split import Split, split_days
 from hrpm_jax.errors import DataError
 from hrpm_jax.execution.orders import Terms
+from hrpm_jax.market.bars import extra_scales
 from hrpm_jax.market.calibrate import calibrated
 from hrpm_jax.market.history import History, build_history
+from hrpm_jax.market.recordings import Recordings
 from hrpm_jax.report.console import say
 
 _PARTS = ("training", "validation", "test")
+
+
+def start(settings: Settings) -> Settings:
+    """Check the settings, and make ready the machines that they name."""
+    settings = config.checked(settings)
+    hosts.start(settings.machine)
+    devices.limit_memory(settings.machine.memory_gb)
+    return settings
+
+
+def evenly(count: int, most: int) -> np.ndarray:
+    """Up to `most` places from all through `count`."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
 
 
 @dataclass(frozen=True)
@@ -32,9 +50,9 @@ class Study:
     @staticmethod
     def open(settings: Settings) -> "Study":
         """Read and check the data. Nothing is written."""
-        settings = config.checked(settings)
-        study = Study.of(settings, assemble(*read_sources(settings)))
-        say(study.provenance)
+        settings, account = start(settings), Account()
+        study = Study.of(settings, assemble(*read_sources(settings, account)))
+        say("\n".join([study.provenance, *account.summary()]))
         return study
 
     @staticmethod
@@ -46,40 +64,54 @@ class Study:
                     f"too few days for the split: no stock can be traded on the {name} days. A stock needs "
                     "volume on the day, and on an earlier day for its trailing statistics"
                 )
-        history = build_history(dataset, settings, split.train)
+        history = build_history(dataset, settings, extra_scales(dataset, split.train))
         study = Study(settings, dataset, split, history, Terms.of(settings, history))
         return replace(study, history=study.simulating()) if history.simulates else study
 
-    def simulating(self, hidden: np.ndarray | bool = False) -> History:
-        """The history with a calibrated simulator, which also stands in for a mask of the real books."""
-        history = calibrated(self.history, self.split.train, self.terms.mark_steps)
-        return replace(history, recorded_index=jnp.where(hidden, -1, history.recorded_index), simulates=True)
+    @cached_property
+    def recordings(self) -> Recordings:
+        return Recordings(self.dataset, self.settings.market.lot, self.history.steps, self.history.levels)
+
+    @property
+    def shard_tapes(self) -> int:
+        """The most tapes on the devices at once."""
+        return max(1, self.settings.execution.shard_steps // self.history.steps)
+
+    def simulating(self) -> History:
+        """The history with its simulator calibrated on up to a shard of the training days' real books."""
+        train = slice(self.split.train.start, self.split.train.stop)
+        stocks, days = np.nonzero(((self.dataset.book_index >= 0) & self.dataset.tradable)[train].T)
+        rows = evenly(len(days), self.shard_tapes)
+        history = calibrated(
+            self.history, self.recordings.onto, train.start + days[rows], stocks[rows], self.terms.mark_steps
+        )
+        return replace(history, simulates=True)
 
     @property
     def provenance(self) -> str:
         dataset, given = self.dataset, self.settings.bars or self.settings.books
         source = "Your data" if given else "No data given, so this is the built-in market, whose prices are generated"
         real = (dataset.book_index >= 0)[dataset.tradable].mean()
+        assumed = Counter(each for own in dataset.assumed.values() for each in own)
         spans = ", ".join(f"{name} {self.dates(part)}" for name, part in zip(_PARTS, self.split, strict=True))
         return (
             f"{source}: {len(dataset.symbols)} stocks, {len(dataset.dates)} days. Books are real on "
             f"{real:.0%} of stock-days and simulated on the rest.\nDays: {spans}."
+            + "".join(f"\nAssumed for {count} of them, with {what}." for what, count in assumed.items())
         )
 
     def dates(self, part: range) -> str:
         return f"{self.dataset.dates[part[0]]} to {self.dataset.dates[part[-1]]}"
 
-    def seeds(self, default: int = 1) -> range:
-        return range(self.settings.seed, self.settings.seed + (self.settings.seeds or default))
-
     @property
     def sizes(self) -> Array:
-        return jnp.array(self.settings.execution.sizes, jnp.float32)
+        return jnp.asarray(np.array(self.settings.execution.sizes, np.float32))
 
     def identity(self, *sections: str) -> dict[str, Any]:
         """All that decides a stage's result: the data, its split, the first seed and the named settings."""
         values = config.to_dict(self.settings)
         return {
+            "symbols": f"{', '.join(self.dataset.symbols[:8])} ({len(self.dataset.symbols)} in all)",
             "data": self.dataset.fingerprint,
             **{f"{name} days": self.dates(part) for name, part in zip(_PARTS, self.split, strict=True)},
             **{name: values[name] for name in ("seed", "checks")},
@@ -94,5 +126,5 @@ class Study:
             values[name] = [str(Path(path).resolve()) for path in values[name]]
         for name in ("index", "executor"):
             values[name] = values[name] and str(Path(values[name]).resolve())
-        del values["out"]
-        return values
+        values["data"]["splits"] = values["data"]["splits"] and str(Path(values["data"]["splits"]).resolve())
+        return {name: value for name, value in values.items() if name not in ("out", "machine", "child_orders")}

@@ -8,10 +8,12 @@ from hrpm_jax.allocation.brokers import CurveBroker
 from hrpm_jax.config import Settings
 from hrpm_jax.data.split import require_days
 from hrpm_jax.errors import SettingsError
+from hrpm_jax.market.bars import extra_scales
 from hrpm_jax.market.ledger import MOST_HELD
 from hrpm_jax.report.console import show_table
+from hrpm_jax.rl.cohort import Cohort
 from hrpm_jax.runs.folder import check_stage, claim_stage, locked, read_stages
-from hrpm_jax.workflows.allocators import allocator_identity, schedule_of, train_allocators
+from hrpm_jax.workflows.allocators import allocator_identity, cost_curves, jobs_of, schedule_of
 from hrpm_jax.workflows.executor import SavedExecutor, executor_identity, load_executor
 from hrpm_jax.workflows.pretrain import pretrain_in
 from hrpm_jax.workflows.samples import Samples, draw_samples
@@ -43,6 +45,8 @@ def check_allocation(study: Study) -> None:
     cheapest = dataset.prices[..., 3][dataset.tradable].min() * settings.market.lot
     if portfolio.capital < cheapest:
         raise SettingsError(f"portfolio.capital does not buy one lot of any stock; the cheapest is {cheapest:.6g}")
+    for job in jobs_of(study, CurveBroker.costless(), {}):
+        Cohort.of(job.learners, job.course.seeds)  # refuses what would not fit in memory
     check_stage(settings.out, "allocator", allocator_identity(study))
 
 
@@ -52,12 +56,22 @@ def holds_capital(study: Study, capital: float) -> bool:
     return bool(capital <= MOST_HELD * closes.min() * study.settings.market.lot)
 
 
-def train_in(study: Study) -> None:
+def train_in(study: Study, report: bool = True) -> None:
     settings, samples = study.settings, draw_samples(study)
-    saved = _executor_for(study, samples)
+    saved = _executor_for(study, samples, report)
     identity = allocator_identity(study) | {"executor": saved.fingerprint}
-    details = {"settings": study.saved_settings(), "provenance": study.provenance}
-    claim_stage(settings.out, "allocator", identity, **details, executor_note=saved.note(study))
+    curves = cost_curves(saved.executor, samples)
+    claim_stage(
+        settings.out,
+        "allocator",
+        identity,
+        settings=study.saved_settings(),
+        provenance=study.provenance,
+        executor_note=saved.note(study),
+        symbols=study.dataset.symbols,
+        cost_curves=curves.costs.tolist(),
+        extra_scales=extra_scales(study.dataset, study.split.train).tolist(),
+    )
     rows = [
         [
             job.strategy,
@@ -66,7 +80,7 @@ def train_in(study: Study) -> None:
             f"{curve.chosen_score.mean():.3f}",
             f"{curve.score[0].mean():.3f}",
         ]
-        for job, curve in train_allocators(study, CurveBroker.measure(saved.executor, samples.train.tapes, study.terms))
+        for job, curve in ((job, job.train().curve) for job in jobs_of(study, curves, identity))
     ]
     title = (
         "Mean reward on validation days: a period's return in percent, and for hrpm the entropy bonus. "
@@ -75,7 +89,7 @@ def train_in(study: Study) -> None:
     show_table(title, ["strategy", "fold", "seeds that gained", "reward", "untrained"], rows)
 
 
-def _executor_for(study: Study, samples: Samples) -> SavedExecutor:
+def _executor_for(study: Study, samples: Samples, report: bool) -> SavedExecutor:
     settings = study.settings
     if settings.executor:
         return load_executor(settings.executor, study)
@@ -84,5 +98,5 @@ def _executor_for(study: Study, samples: Samples) -> SavedExecutor:
     pretraining = replace(study, settings=seeds)
     check_stage(settings.out, "executor", executor_identity(pretraining))
     if not (settings.out / "execution.parquet").exists():
-        pretrain_in(pretraining, samples)
+        pretrain_in(pretraining, samples, report)
     return load_executor(settings.out, study)

@@ -107,7 +107,7 @@ def test_the_cost_curves_cost_what_the_executor_does():
     def round_trip(broker):
         def cost(day):
             lots = (0.03 * history.bars.usual_volume[day]).astype(jnp.int32)
-            both = [broker.desk(history, day).work(orders[None]) for orders in (lots, -lots)]
+            both = [broker.work(history, day, orders[None]).trades for orders in (lots, -lots)]
             return sum(trades.notional.high + trades.impact for trades in both) / (lots * history.bars.open.high[day])
 
         return jax.lax.map(cost, jnp.arange(300, 400)).mean()

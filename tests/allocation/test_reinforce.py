@@ -10,7 +10,7 @@ from hrpm_jax.allocation.reinforce import Reinforce, advantages, returns_to_go
 from hrpm_jax.data.split import Split
 from hrpm_jax.market import ledger
 from hrpm_jax.market.wide import Wide
-from hrpm_jax.workflows.loop import check_updates, train_learner
+from hrpm_jax.workflows.loop import Course, check_updates, train_cohort
 from tests.builders import NO_IMPACT, flat_bars, history_of, settings_with
 
 FREE = CurveBroker.costless()
@@ -23,7 +23,9 @@ def weights_learned(tmp_path, returns, volume=1e9, eta=0.0):
     settings = settings_with(portfolio={"eta": eta})
     arena = Arena.of(settings.portfolio, history, FREE, Split(range(144), range(144, 200), range(200, DAYS)))
     learner, marks = Reinforce.of(settings, arena), check_updates(settings.portfolio.updates, 3)
-    best = train_learner(learner, [0], marks, settings.portfolio.evidence, tmp_path / "hrpm.npz").best
+    best = train_cohort(
+        lambda _: [learner], Course(tmp_path / "hrpm.npz", [0], marks, settings.portfolio.evidence, {})
+    ).best
     allocator = learner.allocator(jax.tree.map(lambda field: field[0], best))
 
     def decide(held, day):

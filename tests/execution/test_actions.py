@@ -19,6 +19,7 @@ def test_a_spread_of_one_tick_has_no_inside():
 @pytest.mark.parametrize(("prices", "quantities"), [(2, 2), (3, 3), (8, 5), (33, 17)])
 def test_any_branch_sizes_span_the_same_range_and_hold_twap(prices, quantities):
     actions = Actions.of(settings_with(execution={"n_prices": prices, "n_quantities": quantities}).execution)
-    limits = ladder_price(WIDE, actions.positions)
+    limits = actions.prices(WIDE)
+    np.testing.assert_array_equal(limits, ladder_price(WIDE, np.linspace(-3, 3, prices)))
     assert (len(limits), limits[0], limits[-1]) == (prices, 97, 112)
     assert (len(actions.multiples), *actions.multiples[:2]) == (quantities, 0, 1)

@@ -41,7 +41,9 @@ def test_calibration_recovers_the_coefficients_that_made_the_books():
     truth = Liquidity(*np.float32([[9.0], [3.0], [0.3], [0.6], [0.4], [0.2]]))
     tapes = tapes_of(history.replace(liquidity=truth), KEY, DAYS, STOCKS)
     index = np.where(np.arange(100) >= 20, np.arange(100) - 20, -1)[:, None]
-    fitted = calibrated(history.replace(recorded=tapes, recorded_index=index), range(100), terms.mark_steps).liquidity
+    fitted = calibrated(
+        history, lambda *_: history.replace(recorded=tapes, recorded_index=index), DAYS, STOCKS, terms.mark_steps
+    ).liquidity
     np.testing.assert_allclose(fitted[:4], truth[:4], rtol=0.05)
     np.testing.assert_allclose(fitted[4:], truth[4:], atol=0.07)
 

@@ -44,11 +44,22 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 
 def test_checkpoints_of_another_shape_or_with_a_flipped_bit_are_refused(tmp_path):
     path, tree = tmp_path / "a.npz", {"w": np.arange(1000.0)}
-    checkpoints.save(path, tree)
+    checkpoints.save(path, tree, {"symbols": "A"})
+    with pytest.raises(RunError, match="another run, made with symbols = A, not B"):
+        checkpoints.restore(path, tree, {"symbols": "B"})
     with pytest.raises(RunError, match="other settings"):
-        checkpoints.restore(path, {"w": np.zeros(999)})
+        checkpoints.restore(path, {"w": np.zeros(999)}, {})
     damaged = bytearray(path.read_bytes())
     damaged[4000] ^= 1
     path.write_bytes(damaged)
     with pytest.raises(RunError, match="damaged"):
-        checkpoints.restore(path, tree)
+        checkpoints.restore(path, tree, {})
+
+
+def test_a_checkpoint_of_a_newer_format_or_with_a_pickle_is_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", label=json.dumps({"format": 99}))
+    with pytest.raises(RunError, match="format 99"):
+        checkpoints.restore(tmp_path / "a.npz", {}, {})
+    np.savez(tmp_path / "a.npz", label=json.dumps({"format": 1, "identity": {}}), w=np.array([{}]))
+    with pytest.raises(RunError, match=r"damaged.*allow_pickle"):
+        checkpoints.restore(tmp_path / "a.npz", {"w": np.zeros(1)}, {})

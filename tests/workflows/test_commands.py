@@ -25,9 +25,9 @@ from hrpm_jax.execution.orders import Child
 from hrpm_jax.execution.rules import Twap
 from hrpm_jax.market.matching import MARKET
 from hrpm_jax.workflows import audit
-from hrpm_jax.workflows.backtest import TrainedRun
 from hrpm_jax.workflows.inherit import inherited
 from hrpm_jax.workflows.study import Study
+from hrpm_jax.workflows.trained import TrainedRun
 
 pytestmark = pytest.mark.xdist_group("one small run")
 
@@ -74,7 +74,7 @@ def out(inputs):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_trades_and_closes_alone_rebuild_every_equity_curve(inputs, out):
@@ -122,13 +122,12 @@ def test_costs_rise_from_free_fills_to_one_market_order(out):
 
 def test_each_fold_decides_with_its_own_training(out):
     run = TrainedRun.load(Study.open(replace(inherited("backtest", Settings(out=out)), out=out)))
-    allocator, second = run.allocators["hrpm"], len(run.record(run.history()).targets) // 2 + 1
+    allocator, second = run.allocators["hrpm"], len(run.record().targets) // 2 + 1
     blank = replace(
         allocator, params=jax.tree.map(lambda field: np.stack([field[0], 0 * field[1] + 0.1]), allocator.params)
     )
     ours, theirs = (
-        each.record(run.history()).targets[:, 0]
-        for each in (run, replace(run, allocators=run.allocators | {"hrpm": blank}))
+        each.record().targets[:, 0] for each in (run, replace(run, allocators=run.allocators | {"hrpm": blank}))
     )
     assert (ours != theirs).any(axis=1).tolist() == [period >= second for period in range(len(ours))]
 

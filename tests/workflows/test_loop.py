@@ -3,11 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import struct
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hrpm_jax.errors import RunError
-from hrpm_jax.rl.learner import State
+from hrpm_jax.rl.learner import Footprint, State
 from hrpm_jax.runs import checkpoints
-from hrpm_jax.workflows.loop import Curve, Training, check_updates, load_best, train_learner
+from hrpm_jax.workflows.loop import Course, Curve, Training, check_updates, load_best, train_cohort
 
 MARKS = check_updates(100, 4)
 
@@ -18,6 +19,11 @@ class Walker:
 
     breaks_at: int = 1000
     scatter: float = 0.0
+
+    footprint = Footprint(100)
+
+    def forget(self, state):
+        return state._replace(params=state.params + 1000)
 
     def init(self, key):
         return State(jnp.float32(0), (), key, jnp.int32(0))
@@ -32,11 +38,19 @@ class Walker:
         return -jnp.abs(params - 50) + self.scatter * params * jnp.array([-1, 1, -1, 1])
 
 
+def train_learner(learner, seeds, marks, evidence, path):
+    return train_cohort(lambda shard: [learner], Course(path, seeds, marks, evidence, {}))
+
+
+def best_of(path, seeds):
+    return load_best(Course(path, range(seeds), MARKS, 0, {}), jnp.float32(0))[0]
+
+
 def test_each_seed_keeps_its_best_checkpoint_and_seeds_differ(tmp_path):
     training = train_learner(Walker(), [3, 4], MARKS, 0, tmp_path / "walker.npz")
     assert training.best == pytest.approx([50, 50], abs=0.5)
     assert training.best[0] != training.best[1]
-    np.testing.assert_array_equal(load_best(tmp_path / "walker.npz", jnp.float32(0), 2, MARKS)[0], training.best)
+    np.testing.assert_array_equal(best_of(tmp_path / "walker.npz", 2), training.best)
 
 
 def test_a_gain_within_the_noise_is_not_chosen(tmp_path):
@@ -49,12 +63,39 @@ def test_a_nan_loss_stops_the_run_and_resuming_gives_the_unbroken_result(tmp_pat
     with pytest.raises(RunError, match="not a number by update 75"):
         train_learner(Walker(breaks_at=60), [0], MARKS, 0, path)
     with pytest.raises(RunError, match="has not finished"):
-        load_best(path, jnp.float32(0), 1, MARKS)
+        best_of(path, 1)
     unbroken = train_learner(Walker(), [0], MARKS, 0, tmp_path / "other.npz")
-    assert checkpoints.restore(path, Training(unbroken.state, unbroken.best, Curve.blank(5, 1))).state.update == 50
+    assert checkpoints.restore(path, Training(unbroken.state, unbroken.best, Curve.blank(5, 1)), {}).state.update == 50
     resumed = train_learner(Walker(), [0], MARKS, 0, path)
     jax.tree.map(
         np.testing.assert_array_equal,
         (*resumed[:2], resumed.curve.score),
         (*unbroken[:2], unbroken.curve.score),
     )
+
+
+def test_one_learner_that_diverges_leaves_the_others_to_go_on(tmp_path):
+    course = Course(tmp_path / "walker.npz", [0, 1], MARKS, None, {})
+    training = train_cohort(lambda shard: [Walker(breaks_at=60), Walker()], course)
+    assert np.isnan(training.curve.loss[-1]).tolist() == [True, True, False, False]
+    assert training.best == pytest.approx([50, 50, 100, 100], abs=0.5)
+
+
+def test_shards_take_turns_and_what_pointed_into_the_last_is_forgotten(tmp_path):
+    asked = []
+    course = Course(tmp_path / "walker.npz", [0], MARKS, None, {}, shards=3)
+    training = train_cohort(lambda shard: asked.append(shard) or [Walker()], course)
+    assert asked == [0, 1, 2, 0, 1, 2] and training.best == pytest.approx(5100, abs=0.5)
+
+
+def test_tensorboard_reads_the_whole_curve_once_after_a_resume(tmp_path):
+    with pytest.raises(RunError):
+        train_learner(Walker(breaks_at=60), [7], MARKS, 0, tmp_path / "walker.npz")
+
+    def scores():
+        events = EventAccumulator(str(tmp_path / "tensorboard" / "walker")).Reload().Scalars("validation_score/seed_7")
+        return [(event.step, round(event.value)) for event in events]
+
+    assert scores() == [(0, -50), (25, -25), (50, 0)]
+    train_learner(Walker(), [7], MARKS, 0, tmp_path / "walker.npz")
+    assert scores() == [(0, -50), (25, -25), (50, 0), (75, -25), (100, -50)]

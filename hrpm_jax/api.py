@@ -1,0 +1,119 @@
+"""The Python API. docs/python.md has an example of each part."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+
+from hrpm_jax import config
+from hrpm_jax.allocation.arena import Arena
+from hrpm_jax.allocation.environment import PortfolioEnv
+from hrpm_jax.allocation.portfolio import Allocator, Memoryless, Past, in_proportion
+from hrpm_jax.config import DataSettings, OrdersSettings, Settings
+from hrpm_jax.data.split import require_days
+from hrpm_jax.errors import UserError
+from hrpm_jax.execution.environment import OrderEnv
+from hrpm_jax.execution.live import LimitOrder, LiveExecutor
+from hrpm_jax.execution.orders import Child, Executor, Order
+from hrpm_jax.execution.practice import Practice
+from hrpm_jax.execution.rules import Twap
+from hrpm_jax.market.matching import MARKET
+from hrpm_jax.market.tape import Book, Tape
+from hrpm_jax.workflows.allocators import cost_curves
+from hrpm_jax.workflows.audit import audit
+from hrpm_jax.workflows.backtest import backtest
+from hrpm_jax.workflows.executor import read_executor
+from hrpm_jax.workflows.importing import import_bars, import_books
+from hrpm_jax.workflows.inherit import inherited
+from hrpm_jax.workflows.orders import orders
+from hrpm_jax.workflows.pretrain import pretrain
+from hrpm_jax.workflows.run import run
+from hrpm_jax.workflows.samples import draw_samples
+from hrpm_jax.workflows.study import Study
+from hrpm_jax.workflows.sweep import sweep
+from hrpm_jax.workflows.train import train
+
+__all__ = [
+    "MARKET",
+    "Allocator",
+    "Book",
+    "Child",
+    "DataSettings",
+    "Executor",
+    "LimitOrder",
+    "LiveExecutor",
+    "Memoryless",
+    "Order",
+    "OrderEnv",
+    "OrdersSettings",
+    "Past",
+    "PortfolioEnv",
+    "Settings",
+    "Study",
+    "Tape",
+    "UserError",
+    "audit",
+    "backtest",
+    "import_bars",
+    "import_books",
+    "in_proportion",
+    "load_data",
+    "load_executor",
+    "order_env",
+    "orders",
+    "portfolio_env",
+    "pretrain",
+    "run",
+    "settings",
+    "settings_of",
+    "sweep",
+    "train",
+]
+
+
+def settings(file: Path | str | None = None, /, **changes: Any) -> Settings:
+    """The defaults, then a TOML file's settings, then these. A section is a dict: `portfolio={"eta": 0.1}`."""
+    return config.override(config.load(Path(file), Settings()) if file else Settings(), changes)
+
+
+def settings_of(out: Path | str, /, **changes: Any) -> Settings:
+    """The settings that a run's folder was made with, then these."""
+    return config.override(replace(inherited("backtest", Settings(out=Path(out))), out=Path(out)), changes)
+
+
+def load_data(settings: Settings) -> Study:
+    """The data that the settings name, checked, as `dataset`, with its `split` into days."""
+    return Study.open(settings)
+
+
+def load_executor(out: Path | str) -> LiveExecutor:
+    """The trained executor in a run's folder. It needs none of the run's data."""
+    executor, stage = read_executor(Path(out))
+    own, symbols = stage["settings"], tuple(stage["symbols"]) * stage["settings"]["execution"]["per_stock"]
+    return LiveExecutor(
+        jax.device_put(executor),
+        own["data"]["step_seconds"],
+        stage["steps"],
+        stage["levels"],
+        own["market"]["lot"],
+        symbols,
+    )
+
+
+def order_env(data: Study, days: Literal["train", "validation", "test"] = "train") -> OrderEnv:
+    """The executor's environment, on up to a shard of one part's tapes."""
+    tapes = jax.device_put(getattr(draw_samples(data), days).spread_out(data.shard_tapes).tapes())
+    practice = Practice.of(data.settings, tapes, tapes, data.terms, len(data.dataset.symbols))
+    return OrderEnv(jax.device_put(jax.device_get(practice)))
+
+
+def portfolio_env(data: Study, periods: int = 20, executor: Executor | None = None) -> PortfolioEnv:
+    """The allocator's environment, on the training days and an executor's cost curves: by default TWAP's."""
+    own = data.settings.portfolio
+    require_days(data.split, data.dataset.dates, (own.window_days + own.period + 1, 0, 0), "the allocator")
+    arena = Arena.of(
+        own, data.history, cost_curves(Twap() if executor is None else executor, draw_samples(data)), data.split
+    )
+    return PortfolioEnv(arena, jnp.float32(own.eta), own.window_days, arena.periods_up_to(max(periods, 1)))

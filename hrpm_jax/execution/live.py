@@ -1,0 +1,148 @@
+"""A trained executor, asked step by step as the market's books arrive."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hrpm_jax.data.tapes import BookDay, add_up_trades
+from hrpm_jax.errors import DataError
+from hrpm_jax.execution.orders import Child, Executor, Order, Progress, send
+from hrpm_jax.market.ledger import MOST_HELD
+from hrpm_jax.market.recorded import price_unit, to_tape
+from hrpm_jax.market.tape import BUY, SELL, Tape, facing
+
+Pairs = Sequence[Sequence[float]] | np.ndarray
+"""Each a price and a size in shares."""
+
+
+class LimitOrder(NamedTuple):
+    """To be sent now, and cancelled at the next step."""
+
+    side: str
+    quantity: float
+    """Shares, in whole lots."""
+    limit_price: float | None
+    """None is a market order."""
+
+
+@dataclass(frozen=True)
+class LiveExecutor:
+    executor: Executor
+    step_seconds: int
+    steps: int
+    """In a whole session."""
+    levels: int
+    lot: float
+    symbols: tuple[str, ...] = ()
+    """If it has a network for each."""
+
+    def begin(
+        self,
+        side: Literal["buy", "sell"],
+        quantity: float,
+        daily_volume: float,
+        daily_volatility: float,
+        deadline: int | None = None,
+        start: int | None = None,
+        symbol: str = "",
+    ) -> "LiveOrder":
+        """A parent order, in shares.
+
+        The stock's usual volume in shares, and its open-to-close volatility as a fraction, are over the last 20
+        days. `deadline` and `start` are steps since the open: by default the close, and the first step asked about.
+        """
+        deadline, lots = self.steps if deadline is None else deadline, self.lots(quantity)
+        if side not in ("buy", "sell") or not (lots and daily_volume > 0 and 0 < daily_volatility < 1):
+            raise DataError("an order is a buy or a sell of a lot or more, with a volume and a volatility below 1")
+        if not 0 <= (start or 0) < deadline <= self.steps:
+            raise DataError(f"the start must come before the deadline, within the session's {self.steps} steps")
+        if self.symbols and symbol not in self.symbols:
+            raise DataError(f"the executor has a network for each stock, so symbol must be one of {self.symbols}")
+        return LiveOrder(self, side, lots, daily_volume / self.lot, daily_volatility, deadline, start, symbol)
+
+    def lots(self, shares: float) -> int:
+        lots = round(shares / self.lot, 6)
+        if not 0 <= lots <= MOST_HELD or lots % 1:
+            raise DataError(f"{shares} shares is not from 0 to {MOST_HELD:,} whole lots of {self.lot}")
+        return int(lots)
+
+
+@dataclass
+class LiveOrder:
+    """One parent order. It keeps the books that it has been shown, since the executor looks back over them."""
+
+    owner: LiveExecutor
+    side: str
+    lots: int
+    usual_lots: float
+    volatility: float
+    deadline: int
+    start: int | None
+    symbol: str
+    _first: int = 0
+    _quotes: list[np.ndarray] = field(default_factory=list)
+    _trades: list[np.ndarray] = field(default_factory=list)
+    _carry: float = 0.0
+
+    def next(
+        self, bids: Pairs, asks: Pairs, remaining: float, steps_left: int, trades: Pairs | None = None
+    ) -> LimitOrder | None:
+        """The order for this step, if any. `trades` are the market's since the last call; None means not known.
+
+        With no steps left it is a market order for all that remains.
+        """
+        owner, step, left = self.owner, self.deadline - steps_left, self.owner.lots(remaining)
+        known = self._first + len(self._quotes)
+        if not known <= step <= self.deadline or left > self.lots:
+            raise DataError(f"steps_left must be from 0 to {self.deadline - known}, and remaining within the order")
+        quotes = self._book(bids, asks)
+        traded = np.reshape(() if trades is None else trades, (-1, 2))
+        if not (np.isfinite(traded) & (traded > 0)).all():
+            raise DataError("a trade's price and size must be positive")
+        if self._quotes:
+            self._quotes += self._quotes[-1:] * (step - known)
+            self._trades.append(np.column_stack([np.full(len(traded), len(self._quotes) - 1), traded]))
+        else:
+            self._first, self.start = step, max(self.start or 0, step)
+        self._quotes.append(quotes)
+        rows = None if trades is None else add_up_trades(np.concatenate([np.empty((0, 3)), *self._trades]))
+        day = BookDay(self.symbol, np.datetime64("today"), owner.steps, self._first, np.stack(self._quotes), rows)
+        tape = to_tape(day, (1, 1), self.usual_lots, self.volatility, owner.lot, owner.steps, owner.levels)
+        tape = tape._replace(stock=jnp.int32(owner.symbols.index(self.symbol) if owner.symbols else 0))
+        sign, order = BUY if self.side == "buy" else SELL, np.array([self.lots, self.start, self.deadline], np.int32)
+        progress = Progress(jnp.int32(left), jnp.float32(self._carry))
+        self._carry, sent = jax.device_get(_decide(owner.executor, tape, sign, Order(*order), step, progress))
+        price = round(sign * float(sent.limit_price) * price_unit(day), 12)
+        return (
+            LimitOrder(self.side, int(sent.quantity) * owner.lot, price if np.isfinite(price) else None)
+            if sent.quantity
+            else None
+        )
+
+    def _book(self, bids: Pairs, asks: Pairs) -> np.ndarray:
+        """As on a tape, the last sound book stands in for one that is empty, locked or crossed."""
+        quotes = np.zeros((2, 2, self.owner.levels))
+        for own, pairs, sign in zip(quotes, (bids, asks), (-1, 1), strict=True):
+            levels = np.reshape(pairs, (-1, 2)).astype(float)
+            levels = levels[((levels > 0) & np.isfinite(levels)).all(axis=1)]
+            levels = levels[np.argsort(sign * levels[:, 0])][: self.owner.levels]
+            own[:, : len(levels)] = levels.T
+        bid, ask = quotes[:, 0, 0]
+        if (bid or ask) and not bid >= ask > 0:
+            return quotes.reshape(4, -1)
+        if not self._quotes:
+            raise DataError("the first book must not be empty, locked or crossed")
+        return self._quotes[-1]
+
+
+@jax.jit
+def _decide(
+    executor: Executor, tape: Tape, side: jax.Array, order: Order, step: jax.Array, progress: Progress
+) -> tuple[jax.Array, Child]:
+    tape = tape._replace(books=facing(tape.books, side))
+    seen, book = jax.tree.map(lambda each: each[step], (executor.observe(tape, side, order), tape.books))
+    return send(progress, executor.act(seen, book, order, step, progress.unsent), order, step)

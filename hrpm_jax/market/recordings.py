@@ -1,0 +1,81 @@
+"""A dataset's real tapes, which go to the device only as they are needed."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from hrpm_jax.data.dataset import TRAILING_DAYS, Dataset
+from hrpm_jax.market.history import History
+from hrpm_jax.market.recorded import to_tape
+from hrpm_jax.market.tape import Tape
+
+
+@dataclass(frozen=True)
+class Recordings:
+    dataset: Dataset
+    lot: float
+    steps: int
+    levels: int
+
+    def stacked(self, days: np.ndarray, stocks: np.ndarray) -> Tape:
+        """The tapes of these stock-days, as NumPy arrays."""
+        return jax.tree.map(lambda *fields: np.stack(fields), *map(self._tape, days, stocks))
+
+    def onto(self, history: History, days: np.ndarray, stocks: np.ndarray, room: int = 1) -> History:
+        """The history with these stock-days' tapes, and no others. Stacks of one `room` share compiled programs."""
+        if not self.dataset.books:
+            return history
+        index = np.full(self.dataset.book_index.shape, -1, np.int32)
+        index[days, stocks] = np.arange(len(days))
+        if not len(days):
+            days, stocks = np.nonzero(self.dataset.book_index == 0)
+        rows = np.minimum(np.arange(max(room, len(days))), len(days) - 1)
+        tapes = jax.tree.map(lambda field: field[rows], self.stacked(days, stocks))
+        return replace(history, recorded=jax.device_put(tapes), recorded_index=jax.device_put(index))
+
+    def _tape(self, day: int, stock: int) -> Tape:
+        data, index = self.dataset, self.dataset.book_index[day, stock]
+        usual_lots = (data.usual_volume[day, stock] or 1.0) / self.lot
+        tape = to_tape(
+            data.books[index],
+            data.book_basis[index],
+            usual_lots,
+            data.volatility[day, stock],
+            self.lot,
+            self.steps,
+            self.levels,
+        )
+        earlier = data.book_index[:day, stock]
+        whole_days = earlier[self._is_whole[earlier]][-TRAILING_DAYS:]
+        curves: list[Any] = [
+            tape.profile,
+            *map(self._volume_curve, whole_days),
+        ]  # an even day, so that a profile starts out smooth
+        fields: dict[str, Any] = {
+            "profile": np.mean(curves[-TRAILING_DAYS:], axis=0, dtype=np.float32),
+            "stock": np.int32(stock),
+        }
+        return tape._replace(**fields)
+
+    @cached_property
+    def _is_whole(self) -> np.ndarray:
+        """For each book, and last for none."""
+        books = self.dataset.books
+        return np.array(
+            [
+                *(
+                    each.trades is not None and len(each.trades) > 0 and len(each.quotes) > 0.9 * self.steps
+                    for each in books
+                ),
+                False,
+            ]
+        )
+
+    def _volume_curve(self, index: int) -> np.ndarray:
+        book = self.dataset.books[index]
+        assert book.trades is not None
+        traded = np.bincount(book.first + 1 + book.trades[:, 0].astype(int), book.trades[:, 2], self.steps + 1).cumsum()
+        return traded / traded[-1]

@@ -1,0 +1,144 @@
+"""A sweep's summary and its report, from the rows of `sweep.parquet`."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from hrpm_jax.report.figures import new_figure, plain
+from hrpm_jax.report.page import Notice, Plot, Section, write_page
+from hrpm_jax.report.tables import Table
+
+Rows = list[dict[str, Any]]
+_MEASURES = {
+    "validation_markout_bps": ("validation markout, bp", ".2f"),
+    "test_markout_bps": ("test markout, bp", ".2f"),
+    "test_shortfall_bps": ("test shortfall, bp", ".2f"),
+    "validation_return": ("validation return, a year", ".1%"),
+    "test_arr": ("test return (ARR)", ".1%"),
+    "test_mdd": ("test drawdown", ".1%"),
+    "effective_holdings": ("effective holdings", ".1f"),
+    "episodes_per_second": ("episodes a second", ",.0f"),
+}
+
+
+class _Results(NamedTuple):
+    swept: list[str]
+    measures: list[str]
+    by_strategy: dict[str, Rows]
+    """Without the points that failed."""
+
+    @staticmethod
+    def of(table: pa.Table) -> "_Results":
+        by_strategy = defaultdict(list)
+        for row in table.to_pylist():
+            if not row["error"]:
+                by_strategy[row["strategy"]].append(row)
+        names = table.column_names
+        return _Results(
+            [name for name in names if "." in name], [name for name in _MEASURES if name in names], by_strategy
+        )
+
+
+def _grouped(rows: Rows, names: list[str]) -> dict[tuple[str, ...], Rows]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(f"{row[name]:g}" if isinstance(row[name], float) else str(row[name]) for name in names)].append(
+            row
+        )
+    return groups
+
+
+def _values(rows: Rows, measure: str) -> np.ndarray:
+    return np.array([row[measure] for row in rows], float)
+
+
+def summary(table: pa.Table) -> tuple[list[str], Table]:
+    """Sentences on what was chosen and what failed, and a row for each point."""
+    (swept, measures, by_strategy), everything = _Results.of(table), table.to_pylist()
+    tried, sentences, lines = len(_grouped(everything, swept)), [], []
+
+    def named(key: tuple[str, ...]) -> str:
+        return ", ".join(f"{name} = {value}" for name, value in zip(swept, key, strict=True))
+
+    def cell(rows: Rows, measure: str) -> str:
+        values, form = _values(rows, measure), _MEASURES[measure][1]
+        spread = len(values) > 1 and measure != "episodes_per_second"
+        return f"{values.mean():{form}}" + (f" ±{values.std(ddof=1):{form}}" if spread else "")
+
+    for strategy, own in by_strategy.items():
+        for key, rows in _grouped(own, swept).items():
+            lines.append([strategy + " *" * rows[0]["best"], *key, *(cell(rows, measure) for measure in measures)])
+            if rows[0]["best"]:
+                rival = f", against ucrp's {rows[0]['test_ucrp_arr']:.1%}" if "test_ucrp_arr" in rows[0] else ""
+                sentences.append(
+                    f"Of {tried} settings tried, the best for {strategy} on validation days is {named(key)}. "
+                    f"Its {_MEASURES[measures[1]][0]} is {cell(rows, measures[1])}{rival}."
+                )
+        if untrained := sum(row["chosen_update"] == 0 for row in own):
+            sentences.append(
+                f"{untrained} of {len(own)} trainings of {strategy} showed no gain there, and stay untrained."
+            )
+    failures = _grouped([row for row in everything if row["error"]], swept)
+    sentences += [f"Failed: {named(key)}: {rows[0]['error']}" for key, rows in failures.items()]
+    real = np.mean([row["real_books"] for own in by_strategy.values() for row in own])
+    title = (
+        f"Means and standard deviations over seeds; * is best on validation days. Books were real on {real:.0%} "
+        "of the test days traded, and simulated on the rest."
+    )
+    return sentences, Table(title, ["strategy", *swept, *(_MEASURES[each][0] for each in measures)], lines)
+
+
+def bands(rows: Rows, name: str, measures: list[str]) -> Figure:
+    """The paper's Figure 6, for any setting."""
+    groups, (figure, panels) = _grouped(rows, [name]), new_figure(2, 2, height=5.6)
+    for axes, measure in zip(panels, measures, strict=False):
+        values, (label, form) = [_values(own, measure) for own in groups.values()], _MEASURES[measure]
+        axes.plot([each.mean() for each in values], marker="o")
+        axes.fill_between(range(len(values)), list(map(min, values)), list(map(max, values)), alpha=0.2, linewidth=0)
+        if measure == "test_arr":
+            axes.plot(
+                [_values(own, "test_ucrp_arr").mean() for own in groups.values()], "k--", linewidth=1, label="ucrp"
+            )
+            axes.legend(frameon=False)
+        axes.set_xticks(range(len(groups)), [plain(key[0]) for key in groups])
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _, form=form: f"{value:{form}}"))
+        axes.set(xlabel=name, ylabel=label)
+    return figure
+
+
+def heat_maps(rows: Rows, names: list[str], measures: list[str]) -> Figure:
+    groups, (figure, panels) = _grouped(rows, names), new_figure(2, 2, height=6.4)
+    across, up = ([key[0] for key in _grouped(rows, [name])] for name in names)
+    for axes, measure in zip(panels, measures, strict=False):
+        means = [[_values(groups[x, y], measure).mean() if (x, y) in groups else np.nan for x in across] for y in up]
+        label, form = _MEASURES[measure]
+        image = axes.imshow(means, "Blues", origin="lower", aspect="auto")
+        for (y, x), mean in np.ndenumerate(means):
+            colour = "white" if np.asarray(image.norm(mean)) > 0.6 else "black"
+            axes.text(
+                x, y, "failed" if np.isnan(mean) else f"{mean:{form}}", ha="center", va="center", color=colour, size=9
+            )
+        axes.set_xticks(range(len(across)), list(map(plain, across)))
+        axes.set_yticks(range(len(up)), list(map(plain, up)))
+        axes.set(title=label, xlabel=names[0], ylabel=names[1])
+        axes.grid(False)
+    return figure
+
+
+def write_sweep_report(folder: Path, table: pa.Table) -> None:
+    (swept, measures, by_strategy), (sentences, overview) = _Results.of(table), summary(table)
+    caution = "The more settings are tried, the more the best one's validation result flatters it."
+    sections = [Section("Verdict", [*sentences, Notice(caution), overview])]
+    for strategy, rows in by_strategy.items():
+        pooled = " and the other settings" * (len(swept) > 1)
+        plots = [Plot(f"Lines are means. Bands span the seeds{pooled}.", bands(rows, name, measures)) for name in swept]
+        if len(swept) > 1:
+            title = "Means over seeds" + " and the other settings" * (len(swept) > 2) + "."
+            plots.insert(0, Plot(title, heat_maps(rows, swept[:2], measures)))
+        sections.append(Section(strategy, plots))
+    write_page(folder, sections)

@@ -1,0 +1,82 @@
+"""A sweep's points: every combination of the swept values, in groups that train as one program."""
+
+import itertools
+import json
+import re
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from hrpm_jax import config
+from hrpm_jax.config import Settings
+from hrpm_jax.errors import SettingsError
+
+MOST_POINTS = 4096
+_ADAM = "learning_rate weight_decay"
+_REPLAY = "learning_rate epsilon priority importance target_period target_rate"
+_ARRAY_AXES = {
+    False: {"execution": f"{_ADAM} discount band risk_aversion largest_multiple", "replay": _REPLAY},
+    True: {
+        "portfolio": f"{_ADAM} eta discount concentration",
+        "dpm": _ADAM,
+        "dueling_dqn": f"{_REPLAY} weight_decay discount",
+    },
+}
+"""By whether allocators are trained: the settings that only a learner's arrays depend on."""
+_ALLOCATORS_ONLY = re.compile(
+    r"(portfolio|dueling_dqn|dpm|baselines)\.|market\.(commission|sales_tax|shorting|borrow_fee|gross_exposure|size_charge)"
+    r"|data\.extra_columns"
+)
+
+
+class Point(NamedTuple):
+    values: dict[str, Any]
+    """Of the swept settings."""
+    settings: Settings
+
+
+def _words(text: str) -> list[Any]:
+    """`0.1,[a,b],None` as ['0.1', ['a', 'b'], None]. The settings' own types convert them."""
+    words = [word.strip().strip("\"'") for word in re.findall(r"\[[^\]]*\]|[^,]+", text) if word.strip()]
+    return [_words(word[1:-1]) if word.startswith("[") else None if word == "None" else word for word in words]
+
+
+def points_of(settings: Settings) -> list[Point]:
+    """All are checked before any is trained."""
+    known, axes = config.to_dict(settings), {}
+    for axis in settings.sweep:
+        name, text = axis.split("=", 1)
+        section, _, key = (name := name.strip().replace("-", "_")).partition(".")
+        if section == "machine" or not isinstance(known.get(section), dict) or key not in known[section]:
+            raise SettingsError(f"sweep: {name} is not a setting of a section, such as portfolio.eta")
+        if name in axes or not _words(text):
+            raise SettingsError(f"sweep: {name} must be named once, with its values")
+        axes[name] = _words(text)
+    if not axes:
+        raise SettingsError("there is nothing to sweep: give a preset as --config, or --sweep portfolio.eta=0,0.05,0.1")
+    combinations = list(itertools.islice(itertools.product(*axes.values()), MOST_POINTS + 1))
+    if len(combinations) > MOST_POINTS:
+        raise SettingsError(f"sweep: there are more than the limit of {MOST_POINTS:,} combinations")
+    points, places = {}, [name.split(".") for name in axes]
+    for combination in combinations:
+        changes: dict[str, dict[str, Any]] = defaultdict(dict)
+        for (section, key), value in zip(places, combination, strict=True):
+            changes[section][key] = value
+        own = config.override(settings, changes, "sweep")
+        typed = config.to_dict(own)
+        points[own] = Point({f"{section}.{key}": typed[section][key] for section, key in places}, own)
+    return list(points.values())
+
+
+def trains_allocators(settings: Settings, points: list[Point]) -> bool:
+    if settings.sweep_level == "auto":
+        return bool(settings.executor) or any(map(_ALLOCATORS_ONLY.match, points[0].values))
+    return settings.sweep_level == "allocators"
+
+
+def groups_of(points: list[Point], allocators: bool) -> list[list[Point]]:
+    """The points of a group differ only in array axes."""
+    axes = {f"{section}.{key}" for section, keys in _ARRAY_AXES[allocators].items() for key in keys.split()}
+    groups = defaultdict(list)
+    for point in points:
+        groups[json.dumps([value for name, value in point.values.items() if name not in axes])].append(point)
+    return list(groups.values())

@@ -1,0 +1,225 @@
+"""`hrpm sweep`: train and test every combination of some settings, sharing what can be shared."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from operator import itemgetter
+from typing import Any
+
+import jax
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hrpm_jax import config
+from hrpm_jax.allocation.brokers import CurveBroker
+from hrpm_jax.allocation.rules import Ucrp
+from hrpm_jax.config import Settings
+from hrpm_jax.data.dataset import Dataset, assemble, read_sources
+from hrpm_jax.data.files import reading
+from hrpm_jax.errors import RunError, SettingsError, UserError
+from hrpm_jax.execution.bdq import Bdq, Policy
+from hrpm_jax.execution.evaluate import evaluate
+from hrpm_jax.report.console import say, show_table
+from hrpm_jax.report.sweep import summary, write_sweep_report
+from hrpm_jax.rl.cohort import Cohort
+from hrpm_jax.runs.folder import claim_stage, locked
+from hrpm_jax.runs.writing import write_parquet
+from hrpm_jax.stats.metrics import DAYS_A_YEAR, effective_holdings, performance
+from hrpm_jax.workflows.allocators import (
+    allocator_identity,
+    allocator_seeds,
+    by_strategy,
+    cost_curves,
+    jobs_of,
+    schedule_of,
+)
+from hrpm_jax.workflows.executor import (
+    SavedExecutor,
+    executor_course,
+    executor_identity,
+    executor_learners,
+    load_executor,
+    train_executor,
+)
+from hrpm_jax.workflows.loop import Course, Curve, train_cohort
+from hrpm_jax.workflows.points import Point, groups_of, points_of, trains_allocators
+from hrpm_jax.workflows.samples import draw_samples
+from hrpm_jax.workflows.study import Study
+from hrpm_jax.workflows.train import check_allocation
+from hrpm_jax.workflows.trained import TrainedRun
+
+Row = dict[str, Any]
+_DIVERGED = "the loss is not a number"
+
+
+def sweep(settings: Settings) -> pa.Table:
+    """Sweep `settings.sweep` in `settings.out`. Returns the rows of `sweep.parquet`."""
+    points = points_of(settings := config.checked(settings))
+    allocators, base = trains_allocators(settings, points), Study.open(settings)
+    if settings.executor and (
+        not allocators or any(name.startswith(("execution.", "replay.")) for name in points[0].values)
+    ):
+        raise SettingsError("executor names a trained executor, so its settings cannot be swept")
+    shared, tables = _Shared(base), []
+    identity = executor_identity(base) | allocator_identity(base) | {"seeds": settings.seeds, "sweep": settings.sweep}
+    identity |= {
+        "allocators": allocators,
+        "executor": settings.executor and load_executor(settings.executor, base).fingerprint,
+    }
+    with locked(settings.out):
+        claim_stage(settings.out, "sweep", identity, settings=base.saved_settings(), provenance=base.provenance)
+        for number, group in enumerate(groups_of(points, allocators), 1):
+            tables.append(_finished(group, number, shared, allocators))
+        table = _with_best(pa.concat_tables(tables, promote_options="permissive"), list(points[0].values))
+        write_parquet(table, settings.out / "sweep.parquet")
+        if not table["error"].null_count:
+            raise RunError(f"every point of the sweep failed, the first because {table['error'][0].as_py()}")
+        write_sweep_report(settings.out, table)
+    sentences, overview = summary(table)
+    show_table(*overview)
+    say("\n".join(sentences))
+    return table
+
+
+@dataclass
+class _Shared:
+    """Data, executors and cost curves, each made once for all the points that can use it."""
+
+    base: Study
+    executors: dict[str, tuple[SavedExecutor, CurveBroker]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._dataset = lru_cache(1)(self._read)
+
+    def _read(self, data: config.DataSettings) -> Dataset:
+        same = data == self.base.settings.data
+        return self.base.dataset if same else assemble(*read_sources(replace(self.base.settings, data=data)))
+
+    def study(self, settings: Settings) -> Study:
+        return Study.of(settings, self._dataset(settings.data))
+
+    def executor(self, study: Study) -> tuple[SavedExecutor, CurveBroker]:
+        own = replace(study, settings=replace(study.settings, seeds=1))
+        if (name := config.digest(executor_identity(own))) not in self.executors:
+            folder, samples = study.settings.executor or self.base.settings.out / "executors" / name, draw_samples(own)
+            if not study.settings.executor:
+                train_executor(replace(own, settings=replace(own.settings, out=folder)), samples)
+            saved = load_executor(folder, study)
+            self.executors[name] = saved, cost_curves(saved.executor, samples)
+        return self.executors[name]
+
+
+def _finished(group: list[Point], number: int, shared: _Shared, allocators: bool) -> pa.Table:
+    """A group's rows. Those of a group that failed as a whole are not kept, so it is tried again."""
+    folder = shared.base.settings.out / "points" / str(number)
+    if (path := folder.with_suffix(".parquet")).exists():
+        with reading(path):
+            return pq.read_table(path, page_checksum_verification=True)
+    names = [", ".join(f"{name} = {value}" for name, value in point.values.items()) for point in group]
+    say(f"\n{names[0]}" + f", and {len(group) - 1} more" * (len(group) > 1))
+    try:
+        study = shared.study(replace(group[0].settings, out=folder))
+        rows = list(_allocator_rows(study, group, shared) if allocators else _executor_rows(study, group))
+    except (UserError, jax.errors.JaxRuntimeError, MemoryError) as error:
+        if isinstance(error.__context__, OSError):  # a full disk is no fault of the point's
+            raise
+        say(f"Failed: {error}")
+        seeds = allocator_seeds(shared.base) if allocators else shared.base.settings.seed_range()
+        return pa.Table.from_pylist(
+            [point.values | {"seed": seed, "error": str(error)} for point in group for seed in seeds]
+        )
+    table = pa.Table.from_pylist(rows)
+    write_parquet(table, path)
+    return table
+
+
+def _member_rows(
+    group: list[Point], course: Course, curves: list[Curve], episodes: float, results: list[Row]
+) -> Iterator[Row]:
+    """`episodes` are one member's in an update. The rate is the whole cohort's."""
+    rate = episodes * course.marks[-1] * len(results) / np.mean([curve.seconds[-1] for curve in curves])
+    failed = np.any([np.isnan(curve.loss[1:]) for curve in curves], axis=(0, 1)).reshape(len(group), -1).any(axis=1)
+    for member, result in enumerate(results):
+        point, seed = divmod(member, len(course.seeds))
+        row = result | {"chosen_update": int(course.marks[curves[-1].chosen[member]]), "episodes_per_second": rate}
+        row = {name: value if name == "strategy" else None for name, value in row.items()} if failed[point] else row
+        yield group[point].values | {"seed": course.seeds[seed], "error": _DIVERGED if failed[point] else None} | row
+
+
+def _executor_rows(study: Study, group: list[Point]) -> Iterator[Row]:
+    samples, variants = draw_samples(study), [point.settings for point in group]
+    course = executor_course(study.settings, executor_identity(study), samples.train.shard_count)
+    learners = lru_cache(1)(executor_learners(study, samples, variants))
+    training = train_cohort(learners, course)
+    executors = [
+        Bdq(Policy.of(variants[member // len(course.seeds)].execution), jax.tree.map(itemgetter(member), training.best))
+        for member in range(len(training.state.update))
+    ]
+    measures = [partial(evaluate, each, sizes=study.sizes, terms=study.terms) for each in executors]
+    both, results = samples.validation + samples.test, []  # together, so that they share one compiled program
+    parts = {"validation": slice(len(samples.validation)), "test": slice(len(samples.validation), None)}
+    for costs in both.costs(*measures):
+        means = {
+            f"{part}_{name}": float(getattr(costs, name)[rows].mean())
+            for part, rows in parts.items()
+            for name in ("markout_bps", "shortfall_bps")
+        }
+        results.append({"strategy": "bdq", **means, "real_books": float(samples.test.real.mean())})
+    return _member_rows(group, course, [training.curve], learners(0)[0].footprint.episodes, results)
+
+
+@jax.jit
+def _validation_returns(cohort: Cohort, params: Any) -> jax.Array:
+    """Each member's mean reward without the entropy bonus, which would favour the largest eta."""
+    return cohort.each(lambda learner, own: learner.arena.validate(learner.allocator(own)).mean(), params, most=1)
+
+
+def _allocator_rows(study: Study, group: list[Point], shared: _Shared) -> Iterator[Row]:
+    check_allocation(study)
+    saved, curves = shared.executor(study)
+    jobs = jobs_of(study, curves, allocator_identity(study), [point.settings for point in group])
+    trained = [(job, job.train()) for job in jobs]
+    if not trained:
+        raise SettingsError("portfolio.learners names no allocator to train")
+    allocators = by_strategy((job, training.best) for job, training in trained)
+    run = TrainedRun(study, saved.executor, {**allocators, "ucrp": Ucrp()}, saved.seen_test_books(study))
+    record, members = run.record(), len(group) * len(allocator_seeds(study))
+    values, days = record.value.to_host().T, np.array(schedule_of(study).decisions) + 1
+    common = {
+        "test_ucrp_arr": performance(values[-1])["arr"],
+        "real_books": float(run.real_books[days][study.dataset.tradable[days]].mean()),
+    }
+    for place, strategy in enumerate(allocators):
+        own = [(job, training) for job, training in trained if job.strategy == strategy]
+        job, first = own[0]  # later folds validate on what were test days
+        returns = np.asarray(_validation_returns(Cohort.of(job.learners, job.course.seeds), first.best), np.float64)
+        results = [
+            {
+                "strategy": strategy,
+                "validation_return": returns[member] / 100 * DAYS_A_YEAR / study.settings.portfolio.period,
+                **{f"test_{name}": value for name, value in performance(values[column]).items()},
+                "effective_holdings": effective_holdings(np.asarray(record.targets[:, column, 1:], np.float64)),
+                **common,
+            }
+            for member, column in enumerate(range(place * members, (place + 1) * members))
+        ]
+        episodes = job.learners[0].footprint.episodes
+        yield from _member_rows(group, job.course, [training.curve for _, training in own], episodes, results)
+
+
+def _with_best(table: pa.Table, swept: list[str]) -> pa.Table:
+    """`best` marks each strategy's point with the best mean over seeds on validation days."""
+    rows, scores = table.to_pylist(), dict[tuple[str, str], list[float]]()
+    keys = [(row.get("strategy"), str([row[name] for name in swept])) for row in rows]
+    for key, row in zip(keys, rows, strict=True):
+        if not row["error"]:
+            scores.setdefault(key, []).append(
+                row["validation_return"] if "validation_return" in row else -row["validation_markout_bps"]
+            )
+    best = {
+        max((key for key in scores if key[0] == strategy), key=lambda key: np.mean(scores[key]))
+        for strategy, _ in scores
+    }
+    table = table.set_column(table.column_names.index("error"), "error", table["error"].cast(pa.string()))
+    return table.append_column("best", pa.array([key in best for key in keys]))

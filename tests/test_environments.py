@@ -1,0 +1,65 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import struct
+from gymnasium.utils.env_checker import check_env
+
+from hrpm_jax import api
+from hrpm_jax.execution.actions import Actions, guarded
+from hrpm_jax.execution.evaluate import evaluate
+from hrpm_jax.gym import ExecutionEnv
+
+KEYS = jax.random.split(jax.random.PRNGKey(0), 16)
+
+
+@pytest.fixture(scope="module")
+def data():
+    free = {"session_minutes": 5, "commission": 0.01, "pace_charge": 0, "size_charge": 0}
+    return api.load_data(api.settings(market=free, execution={"simulated_days": 8}, portfolio={"eta": 0}))
+
+
+@jax.jit
+def play(env, actions):
+    def step(state, action):
+        state, _, reward, done = env.step(state, action)
+        return state, (reward, done)
+
+    return jax.vmap(lambda key: jax.lax.scan(step, env.reset(key)[0], actions))(KEYS)
+
+
+@struct.dataclass
+class RestsAtTheTouch:
+    actions: Actions
+
+    def observe(self, tape, side, order):
+        return None
+
+    def act(self, seen, book, order, step, remaining):
+        plan = self.actions.plan(order, step, remaining)
+        return guarded(book.bids.price[0], self.actions.multiples[2] * plan.pace, book, plan)
+
+
+def test_an_orders_rewards_add_up_to_its_markout_and_stop_at_the_end(data):
+    env = api.order_env(data)
+    (state, (rewards, done)), practice = play(env, jnp.full((14, 2), 2)), env.practice
+    costs = evaluate(RestsAtTheTouch(practice.policy.actions), practice.lessons.tape, data.sizes, data.terms)
+    day_lots = 10 * practice.lessons.tape.step_volume[state.task.tape]
+    size = np.abs(np.log((state.task.order.quantity / day_lots)[:, None] / data.sizes[None])).argmin(axis=1)
+    np.testing.assert_allclose(
+        -rewards.sum(axis=1), costs.markout_bps[state.task.tape, state.task.side, size], atol=0.01
+    )
+    assert done[:, 10:].all() and not done[:, 0].any() and not rewards[:, 11:].any()
+
+
+def test_a_portfolio_earns_its_stocks_return_less_costs_and_stops_at_the_end(data):
+    state, (rewards, done) = play(api.portfolio_env(data, periods=3), jnp.tile(jax.nn.one_hot(1, 9), (5, 1)))
+    prices, first = data.dataset.prices[:, 0], np.asarray(state.day) - 18
+    growth = prices[first + 18, 3] / prices[first + 1][:, [0, 3]].mean(axis=1) / 1.01
+    np.testing.assert_allclose((1 + rewards / 100).prod(axis=1), growth, rtol=3e-3)
+    assert done[0].tolist() == [False, False, True, True, True] and not rewards[:, 3:].any()
+
+
+@pytest.mark.filterwarnings("error:.*WARN")
+def test_the_adapter_passes_gymnasiums_checker(data):
+    check_env(ExecutionEnv(api.order_env(data)), skip_render_check=True)
