@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup run test test-slow lint bench
+.PHONY: setup peers run test test-slow lint bench
 
 setup: .venv/installed
 
@@ -11,8 +11,11 @@ setup: .venv/installed
 	.tools/bin/python -m pip install --quiet "uv>=0.10"
 
 .venv/installed: pyproject.toml uv.lock | .tools/bin/uv
-	.tools/bin/uv sync --locked --python .tools/bin/python
+	.tools/bin/uv sync --locked --inexact --python .tools/bin/python
 	touch $@
+
+peers: setup
+	.tools/bin/uv sync --locked --inexact --group peers --python .tools/bin/python
 
 run: setup
 	$(BIN)/hrpm run --out runs/builtin
@@ -30,4 +33,4 @@ lint: setup
 	$(BIN)/lint-imports
 
 bench: setup
-	$(BIN)/python -m benchmarks.throughput
+	$(BIN)/python -m benchmarks

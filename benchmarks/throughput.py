@@ -1,13 +1,10 @@
-"""Episodes and steps a second, on the code that the commands run, beside this run's matrix-product rate.
+"""The kernels that the commands run, beside this run's matrix-product rate.
 
-The tapes are simulated 780-step, 10-level days of the built-in market. For figures per core, run it
-under `taskset -c 0`.
+The tapes are simulated 780-step, 10-level days of the built-in market, and the allocators train on 23 generated
+stocks. For figures per core, run it under `taskset -c 0`.
 """
 
-import json
-import os
-import platform
-import time
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -15,116 +12,187 @@ import jax.numpy as jnp
 import numpy as np
 import tyro
 
+from benchmarks.inputs import raw_bars
+from benchmarks.timing import compiled, report
+from hrpm_jax import devices
+from hrpm_jax.allocation.arena import Arena
+from hrpm_jax.allocation.brokers import CurveBroker
+from hrpm_jax.allocation.portfolio import all_cash
+from hrpm_jax.allocation.reinforce import Reinforce
 from hrpm_jax.config import Settings
 from hrpm_jax.data.builtin import builtin_bars
 from hrpm_jax.data.dataset import assemble
-from hrpm_jax.execution.bdq import Bdq, Policy
-from hrpm_jax.execution.evaluate import order_of_size
+from hrpm_jax.execution.bdq import Bdq
+from hrpm_jax.execution.evaluate import order_of_size, tapes_in_flight
 from hrpm_jax.execution.grid import GridLearner
 from hrpm_jax.execution.orders import rollout
 from hrpm_jax.execution.practice import Practice
+from hrpm_jax.execution.replay import ReplayLearner
 from hrpm_jax.execution.rules import Passive
-from hrpm_jax.report.console import show_table
-from hrpm_jax.rl.learner import advance
-from hrpm_jax.workflows.samples import tapes_of
+from hrpm_jax.rl.cohort import Cohort
+from hrpm_jax.workflows.samples import Sample
 from hrpm_jax.workflows.study import Study
 
-KEY = jax.random.PRNGKey(0)
-
-
-def timed(name, work, episodes, repeats, function, *arguments):
-    """A row of results and the function's output. `work` counts the row's unit in one call."""
-    began = time.perf_counter()
-    compiled = jax.jit(function).lower(*arguments).compile()
-    compile_seconds, seconds = time.perf_counter() - began, []
-    for _ in range(repeats + 1):
-        began = time.perf_counter()
-        result = jax.block_until_ready(compiled(*arguments))
-        seconds.append(time.perf_counter() - began)
-    median = float(np.median(seconds[1:]))
-    row = {"name": name, "per_second": work / median, "episodes_per_second": episodes and episodes / median}
-    return row | {"compile_seconds": compile_seconds, "spread": float(np.ptp(seconds[1:]) / median)}, result
+KEY, SETTINGS = jax.random.PRNGKey(0), Settings()
+RULE = Passive(np.float32(0), np.float32(2), np.float32(0.02))
+"""Its limit price and size depend on each order's own progress, so no match is shared."""
+COLUMNS = {
+    "unit": ("unit", 1, ""),
+    "per second": ("per_second", 1, ",.0f"),
+    "episodes a second": ("episodes_per_second", 1, ",.0f"),
+    "matmul FLOP each": ("flop_each", 1, ",.0f"),
+    "spread": ("spread", 1, ".0%"),
+    "compile, s": ("compile_seconds", 1, ".1f"),
+    "peak MB": ("peak_bytes", 1e-6, ",.0f"),
+}
 
 
 def work_orders(executor, tapes, sides, sizes, terms):
     def one_tape(tape, side, sizes):
         return jax.vmap(lambda size: rollout(executor, tape, side, order_of_size(tape, size, terms), terms)[0])(sizes)
 
-    return jax.vmap(one_tape)(tapes, sides, sizes)
+    return devices.spread(one_tape, tapes_in_flight(tapes, sizes.shape[1]))(tapes, sides, sizes)
 
 
-def measure(episodes, repeats):
-    settings, rng = Settings(), np.random.default_rng(0)
-    study = Study.of(settings, assemble(builtin_bars()))
-    terms, steps = study.terms, study.terms.span
+class Kernels:
+    """Each method times one kernel with about `episodes` in flight, checks its results, and gives a row."""
 
-    def draw(count):
-        return study.history, KEY, rng.integers(30, 1500, count), rng.integers(8, size=count)
+    def __init__(self, repeats):
+        self.repeats, self.rng = repeats, np.random.default_rng(0)
+        self.study, wide = (Study.of(SETTINGS, assemble(bars)) for bars in (builtin_bars(), raw_bars(1500, 23)))
+        self.arena = Arena.of(SETTINGS.portfolio, wide.history, CurveBroker.costless(), wide.split)
+        self.steps, tapes = self.study.terms.span, self._sample(256).dealt
+        self.practice, self.network = Practice.of(SETTINGS, tapes, tapes, self.study.terms, 8), None
 
-    matrix = jax.random.normal(KEY, (2048, 2048))
-    yield timed(
-        "matmul_flops",
-        2 * 2048**3,
-        None,
-        repeats,
-        lambda a, b: jnp.matmul(a, b, precision="highest"),
-        matrix,
-        matrix.T,
-    )[0]
-    row, days = timed("simulated_book_steps", 256 * steps, 256, repeats, tapes_of, *draw(256))
-    yield row
+    def _sample(self, count):
+        return Sample(self.study, self.rng.integers(30, 1500, count), self.rng.integers(8, size=count))
 
-    learner = GridLearner.of(settings.execution, Practice.of(settings, days, days, terms, 8))
-    updates = 20
-    work = updates * learner.states_per_update
-    row, (state, _) = timed("learner_states", work, work / steps, repeats, advance, learner, learner.init(KEY), updates)
-    assert state.update == updates
-    yield row
+    def _time(self, name, unit, episodes, each, function, *arguments):
+        row, result = compiled(name, unit, episodes * each, self.repeats, function, *arguments)
+        return row | {"episodes_per_second": row["per_second"] / each}, result
 
-    # The rule's limit price and size depend on each order's own progress, so no match is shared.
-    rule, network = (
-        Passive(jnp.float32(0), jnp.float32(2), jnp.float32(0.02)),
-        Bdq(Policy.of(settings.execution), state.params),
-    )
-    cases = [("matching_steps", rule, 256), ("policy_steps", network, 256)]
-    for name, executor, shared in cases + [(f"policy_steps_{shared}_to_a_tape", network, shared) for shared in (8, 1)]:
-        count = max(1, episodes // max(shared, 16))
-        sizes = np.float32(10 ** rng.uniform(-3, -1, (count, shared)))
-        arguments = executor, tapes_of(*draw(count)), rng.choice([-1, 1], count), sizes, terms
-        row, outcome = timed(name, sizes.size * steps, sizes.size, repeats, work_orders, *arguments)
+    def _train(self, name, unit, learner, seeds, updates, each, in_flight):
+        cohort = Cohort.of([learner], range(seeds))
+        episodes = seeds * updates * learner.footprint.episodes
+        row, (state, loss) = self._time(name, unit, episodes, each, Cohort.advance, cohort, cohort.init(), updates)
+        assert (state.update == updates).all() and np.isfinite(loss).all()
+        return row | {"episodes": in_flight}, state
+
+    def matmul(self):
+        size = 2048 if jax.default_backend() == "cpu" else 8192
+        matrices = devices.dealt(
+            lambda rows: self.rng.standard_normal((len(rows), size, size), np.float32), jax.device_count()
+        )
+        square = devices.spread(lambda matrix: jnp.matmul(matrix, matrix, precision="highest"), 1, gather=False)
+        return compiled("matmul_flops", "float32 FLOP", 2 * matrices.size * size, self.repeats, square, matrices)[0]
+
+    def simulation(self, episodes):
+        def totals_of(history, days, stocks):
+            def one(day, stock):
+                books = history.tape(KEY, day, stock).books
+                return sum(field.astype(jnp.float32).mean() for field in jax.tree.leaves(books))
+
+            return devices.spread(one, tapes_in_flight(self.practice.validation))(days, stocks)
+
+        sample = self._sample(episodes)
+        arguments = totals_of, self.study.history, sample.days, sample.stocks
+        row, totals = self._time("simulated_book_steps", "book and trades", episodes, self.steps, *arguments)
+        assert (totals > 0).all()
+        return row | {"episodes": episodes}
+
+    def grid(self, episodes=64):
+        windows = max(1, episodes // SETTINGS.execution.grid_points)
+        learner = GridLearner.of(replace(SETTINGS.execution, windows=windows), self.practice)
+        updates, in_flight = max(1, 160 // max(windows, 8)), learner.footprint.episodes
+        row, state = self._train("learner_states", "state, all actions", learner, 1, updates, self.steps, in_flight)
+        self.network = self.network or Bdq(
+            self.practice.policy, jax.tree.map(lambda field: np.asarray(field)[0], state.params)
+        )
+        return row
+
+    def replay(self, episodes=128):
+        episodes, seeds = min(episodes, 2**16), jax.device_count()
+        learner = ReplayLearner.of(
+            replace(SETTINGS.replay, episodes=episodes, batch=min(4 * episodes, 2**16)), self.practice
+        )
+        each, updates = self.steps * learner.rule.batch / episodes, max(2, 2**15 // max(episodes, 128))
+        return self._train("replay_samples", "gradient sample", learner, seeds, updates, each, episodes * seeds)[0]
+
+    def orders(self, name, executor, episodes, shared):
+        shared = min(shared, episodes)
+        sample = self._sample(episodes // shared)
+        tapes = sample.dealt if len(sample) >= jax.device_count() else jax.device_put(sample.tapes())
+        sizes = np.float32(10 ** self.rng.uniform(-3, -1, (len(tapes.first), shared)))
+        arguments = jax.device_put(executor), tapes, self.rng.choice([-1, 1], len(sizes)), sizes, self.study.terms
+        row, outcome = self._time(name, "order step", sizes.size, self.steps, work_orders, *arguments)
         assert not outcome.unfilled.any() and np.isfinite(outcome.markout).all()
-        yield row
+        return row | {"episodes": sizes.size}
+
+    def matching(self, episodes, shared=256):
+        return self.orders("matching_steps" + f"_{shared}_to_a_tape" * (shared != 256), RULE, episodes, shared)
+
+    def policy(self, episodes, shared=256):
+        row = self.orders("policy_steps" + f"_{shared}_to_a_tape" * (shared != 256), self.network, episodes, shared)
+        weights = {name: 2 * layer["kernel"].size for name, layer in self.network.params["params"].items()}
+        return row | {"useful_flop": weights.pop("encoder") / shared + sum(weights.values())}
+
+    def ledger(self, episodes):
+        periods = 8
+
+        def wealth(arena, starts, targets):
+            def episode(start, targets):
+                def step(held, row):
+                    return arena.period_from(held, *row, 0.0)
+
+                days = start + arena.period * jnp.arange(periods)
+                return jax.lax.scan(step, all_cash(arena.capital, arena.stocks), (days, targets))[0].cash.high
+
+            return devices.spread(episode, devices.in_flight(arena.bytes_per_decision(0, 0), "a period"))(
+                starts, targets
+            )
+
+        targets = np.float32(self.rng.dirichlet(np.ones(self.arena.stocks + 1), (episodes, periods)))
+        arguments = wealth, self.arena, self.rng.integers(30, 1400, episodes), targets
+        row, cash = self._time("ledger_steps", "rebalance of 23 stocks", episodes, periods, *arguments)
+        assert (cash >= 0).all()
+        return row | {"episodes": episodes}
+
+    def allocator(self, episodes=256):
+        own, seeds = (
+            replace(SETTINGS.portfolio, episodes=max(1, episodes // SETTINGS.portfolio.samples)),
+            jax.device_count(),
+        )
+        learner = Reinforce.of(replace(SETTINGS, portfolio=own), self.arena)
+        updates, in_flight = max(1, 2**13 // max(episodes, 256)), learner.footprint.episodes * seeds
+        return self._train(
+            "allocator_decisions", "decision on 23 stocks", learner, seeds, updates, own.periods, in_flight
+        )[0]
 
 
-def main(json: Path | None = None, episodes: int = 4096, repeats: int = 5):
+def measure(kernels, episodes):
+    rows = [kernels.matmul(), kernels.simulation(episodes // 16), kernels.grid(), kernels.replay()]
+    rows += [kernels.matching(episodes), kernels.policy(episodes)]
+    rows += [
+        each(max(episodes // 16, 1) * shared, shared)
+        for each in (kernels.matching, kernels.policy)
+        for shared in (8, 1)
+    ]
+    rows += [kernels.ledger(episodes), kernels.allocator()]
+    return [row | {"flop_each": rows[0]["per_second"] / row["per_second"]} for row in rows]
+
+
+def main(json: Path | None = None, episodes: int | None = None, repeats: int = 5):
     """Measure, print, and with --json also write a list of {name, per_second, ...}.
 
     Args:
         json: Where to write the results.
-        episodes: Episodes in flight.
+        episodes: Orders in flight at 256 to a tape. None is 4,096 for each CPU core, and 131,072 for an accelerator.
         repeats: Timed calls of each kernel, after one to warm up. The median is reported.
     """
-    report(list(measure(episodes, repeats)), json)
-
-
-def report(rows, path):
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    device = jax.devices()[0].device_kind
-    cells = [
-        [
-            row["name"],
-            f"{row['per_second']:,.0f}",
-            f"{row['episodes_per_second']:,.0f}" if row["episodes_per_second"] else "",
-            f"{rows[0]['per_second'] / row['per_second']:,.0f}",
-            f"{row['spread']:.0%}",
-            f"{row['compile_seconds']:.1f}",
-        ]
-        for row in rows
-    ]
-    title = f"Simulated books on {device} ({platform.machine()}, {cores} cores), jax {jax.__version__}"
-    show_table(title, ["unit", "per second", "episodes a second", "matmul FLOP each", "spread", "compile, s"], cells)
-    if path:
-        path.write_text(json.dumps([row | {"device": device, "cores": cores} for row in rows], indent=1))
+    episodes = max(episodes or jax.device_count() * (4096 if jax.default_backend() == "cpu" else 2**17), 256)
+    rows = measure(Kernels(repeats), episodes)
+    report("Kernels, on simulated books", rows, COLUMNS, json)
+    return rows
 
 
 if __name__ == "__main__":

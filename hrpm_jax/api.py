@@ -21,6 +21,7 @@ from hrpm_jax.execution.practice import Practice
 from hrpm_jax.execution.rules import Twap
 from hrpm_jax.market.matching import MARKET
 from hrpm_jax.market.tape import Book, Tape
+from hrpm_jax.runs.folder import check_stage, read_stages
 from hrpm_jax.workflows.allocators import cost_curves
 from hrpm_jax.workflows.audit import audit
 from hrpm_jax.workflows.backtest import backtest
@@ -89,8 +90,11 @@ def load_data(settings: Settings) -> Study:
 
 
 def load_executor(out: Path | str) -> LiveExecutor:
-    """The trained executor in a run's folder. It needs none of the run's data."""
-    executor, stage = read_executor(Path(out))
+    """The trained executor that a run uses. It needs none of the run's data."""
+    allocator = read_stages(Path(out)).get("allocator")
+    saved = read_executor(Path((allocator and allocator["settings"]["executor"]) or out))
+    check_stage(Path(out), "allocator", {"executor": saved.fingerprint})
+    executor, stage = saved
     own, symbols = stage["settings"], tuple(stage["symbols"]) * stage["settings"]["execution"]["per_stock"]
     return LiveExecutor(
         jax.device_put(executor),

@@ -13,7 +13,7 @@ import tyro
 
 from hrpm_jax import config, hosts, runtime
 from hrpm_jax.config import DataSettings, OrdersSettings, Settings
-from hrpm_jax.errors import UserError
+from hrpm_jax.errors import SettingsError, UserError
 
 COMMANDS = {
     "run": "Pre-train the executor, train the allocator and backtest, in turn.",
@@ -86,6 +86,8 @@ def _workflow(command: str, words: list[str]) -> int:
         return tyro.cli(Settings, default=default, args=words, prog=f"hrpm {command}", description=description)
 
     given = config.checked(parse(Settings()))
+    if given.sweep and command != "sweep":
+        raise SettingsError(f"sweep is set, which only `hrpm sweep` follows, and not `hrpm {command}`")
 
     from hrpm_jax.workflows.inherit import inherited
 

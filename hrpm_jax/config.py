@@ -406,7 +406,7 @@ class OrdersSettings(_Section):
     index: Path | None = None
     """The latest bars of the index, which dueling_dqn sees."""
     out: Path | None = None
-    """The folder for orders_after_DATE.csv. None is the run's."""
+    """The folder for orders_STRATEGY_after_DATE.csv. None is the run's."""
     data: DataSettings = DataSettings()
 
 

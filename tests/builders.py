@@ -104,21 +104,3 @@ def books_at(prices, steps=4):
         for stock in range(prices.shape[1])
         for day, date in enumerate(dates(len(prices)))
     ]
-
-
-def raw_books(bars, minutes=10, seed=0):
-    """Generated books about each bar's open, with trades, every 10 seconds of the last minutes of the NYSE's day."""
-    rng, rows = np.random.default_rng(seed), minutes * 6
-    symbols, days, opens = (np.repeat(bars[name].to_numpy(), rows) for name in ("symbol", "date", "open"))
-    bid = np.round(100 * opens) + rng.integers(-2, 3, (len(bars), rows)).cumsum(axis=1).ravel()
-    ask, seconds = bid + rng.integers(1, 4, len(bid)), np.tile(16 * 3600 - 1 - 10 * np.arange(rows)[::-1], len(bars))
-    columns = {"symbol": symbols, "timestamp": days + seconds.astype("timedelta64[s]")}
-    columns |= {"trade_price": np.where(rng.random(len(bid)) < 0.5, bid, ask) / 100}
-    columns |= {"trade_size": rng.integers(1, 9, len(bid)) * 100}
-    for level in range(3):
-        for side, price in (("bid", bid - level), ("ask", ask + level)):
-            columns[f"{side}_price_{level + 1}"] = price / 100
-            columns[f"{side}_size_{level + 1}"] = rng.integers(1, 9, len(bid)) * 100
-    return pa.table(columns | {"timestamp": pa.array(columns["timestamp"]).cast(pa.timestamp("s"))}).filter(
-        np.is_busday(days, holidays=["2015-01-01", "2015-01-19", "2015-02-16", "2015-04-03"])
-    )

@@ -28,7 +28,9 @@ if __name__ == "__main__":
     Sample.tapes = lambda sample: loaded.append(len(sample)) or tapes(sample)
     (learner,) = executor_learners(study, draw_samples(study))(0)
     state = learner.init(jax.random.PRNGKey(0))
-    state = state._replace(params=jax.tree.map(lambda field: field + 0.01, state.params))
+    state = state._replace(
+        params=jax.tree.map(lambda field: field + 0.1 * jax.random.normal(state.key, field.shape), state.params)
+    )
     gradients = np.concatenate(
         [np.ravel(each) for each in jax.tree.leaves(jax.jit(GridLearner.gradients)(learner, state))]
     )

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 
+from benchmarks.inputs import raw_books
 from hrpm_jax import api, cli
 from hrpm_jax.data.bar_reader import read_bars
 from hrpm_jax.data.book_reader import read_books
 from hrpm_jax.data.builtin import bars_from_returns
 from hrpm_jax.data.splits import read_splits
-from tests.builders import raw_books
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -50,7 +50,7 @@ def test_data_examples(tmp_path, name, content):
     if name.startswith("bars/"):
         assert read_bars(tmp_path / name, api.DataSettings())["close"][0].as_py() == pytest.approx(40.8)
     elif name == "splits.csv":
-        assert read_splits(tmp_path / name, api.DataSettings())["ABC"] == {np.datetime64("2020-08-31"): 4}
+        assert read_splits(tmp_path / name, api.DataSettings())["abc"] == {np.datetime64("2020-08-31"): 4}
     else:
         paths = sorted((tmp_path / name).parent.iterdir()) if name.startswith("tardis/") else tmp_path / name
         (day,) = read_books(paths, "XSHG" if name.startswith("china/") else "XNYS", api.DataSettings())

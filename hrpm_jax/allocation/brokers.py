@@ -79,7 +79,7 @@ class ExecutorBroker(_AtTheOpen):
             own = jax.tree.map(lambda field: field[np.array(self.logged, int)], (fills, sent, side))
             return totals, closing, jax.vmap(partial(_children, tape.unit, mids))(*own) if self.logged else None
 
-        size = (history.steps + 1) * (64 * history.levels + 32 * len(orders))
+        size = (history.steps + 1) * (48 * history.levels + 24 * len(orders))
         most = devices.in_flight(size, f"a day of {history.steps:,} steps with {len(orders):,} orders")
         totals, closing, log = devices.spread(on_stock, most)(jnp.arange(orders.shape[1]), orders.T)
 

@@ -25,7 +25,7 @@ class Evaluator(nn.Module):
     @nn.compact
     def __call__(self, past: Past, weights: Float[Array, " asset"]) -> Float[Array, " asset"]:
         hidden = nn.relu(nn.Dense(self.width)(with_extra(bar_features(past), past)))
-        held = jnp.log(weights[1:] * choosable(past).sum() + 0.1)[:, None] / 4
+        held = jnp.log(jnp.maximum(weights[1:], 0) * choosable(past).sum() + 0.1)[:, None] / 4
         hidden = nn.relu(
             nn.Dense(self.width)(hidden) + held * self.param("held", nn.initializers.normal(1), (1, self.width))
         )

@@ -1,6 +1,6 @@
 """Putting a vendor's prices on one adjusted basis, and its volume in shares at those prices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ Note = Callable[..., None]
 RANGE_TOLERANCE = 0.005
 _LOT = 100
 _RECENT = 20
+_REVERSE_SPLIT = 1.4
 
 
 def only_close_is_adjusted(table: list[Rows]) -> bool:
@@ -28,7 +29,7 @@ def onto_close_basis(bars: dict[str, np.ndarray]) -> None:
     bars.update({name: bars[name] * factor for name in ("open", "high", "low")})
 
 
-def adjustment(rows: Rows, note: Note) -> tuple[np.ndarray, bool]:
+def adjustment(rows: Rows, real_moves: Sequence[str], note: Note) -> tuple[np.ndarray, bool]:
     """What turns each day's prices into adjusted ones, and whether the table shows that splits are dealt with."""
     bars, none = rows.fields, np.ones(len(rows.fields["date"]))
     if "adjusted_close" in bars:
@@ -39,12 +40,35 @@ def adjustment(rows: Rows, note: Note) -> tuple[np.ndarray, bool]:
         power = _factor_power(rows, factor)
         note("prices adjusted by the factor column" if power else "the factor column is already in the prices")
         return (factor / factor[-1]) ** power, True
-    if "previous_close" in bars:  # an exchange restates the previous close after a split or dividend
-        restated = bars["previous_close"][1:] / bars["close"][:-1]
-        restated = np.where((restated > 0) & (np.abs(restated - 1) > 1e-4), restated, 1.0)
-        note("splits and dividends taken from the previous close", np.count_nonzero(restated != 1))
-        return np.append(np.cumprod(restated[::-1])[::-1], 1.0), True
+    if "previous_close" in bars:
+        return np.append(np.cumprod(_restated(rows, real_moves, note)[::-1])[::-1], 1.0), True
     return none, "splits" in bars  # yfinance lists splits beside prices that allow for them
+
+
+def _restated(rows: Rows, real_moves: Sequence[str], note: Note) -> np.ndarray:
+    """An exchange restates the previous close after a split or dividend. A missing row looks much the same."""
+    bars, dates = rows.fields, rows.fields["date"]
+    restated, after_gap = bars["previous_close"][1:] / bars["close"][:-1], np.busday_count(dates[:-1], dates[1:]) > 1
+    restated = np.where((restated > 0) & (np.abs(restated - 1) > 1e-4), restated, 1.0)
+    for row in np.flatnonzero(after_gap & (restated != 1)):
+        name = f"{rows.symbol}:{dates[row + 1]}"
+        if 1 < restated[row] < _REVERSE_SPLIT or name in real_moves:
+            restated[row] = 1
+            note("moves kept across missing rows", 1)
+        else:
+            note(f"{restated[row] - 1:+.1%} after a gap is taken as a payout, unless --data.real-moves {name}")
+    note("splits and dividends taken from the previous close", np.count_nonzero(restated != 1))
+    return restated
+
+
+def last_factor(rows: Rows) -> float:
+    """The last of a factor column that the prices lack, or NaN. It links one download to the next."""
+    known = "factor" in rows.fields and "adjusted_close" not in rows.fields and (rows.fields["factor"] > 0).any()
+    return (
+        _carried(rows.fields["factor"])[-1]
+        if known and _factor_power(rows, _carried(rows.fields["factor"])) == 1
+        else np.nan
+    )
 
 
 def _carried(factor: np.ndarray) -> np.ndarray:

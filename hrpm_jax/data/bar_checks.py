@@ -27,7 +27,20 @@ class Series:
     traded_ratio: float
     """The last price really traded, over the last close."""
     assumed: tuple[str, ...] = ()
+    last_factor: float = np.nan
+    first_factor: float = 1.0
+    """What put the first day's prices on this basis."""
+    previous_close: float = np.nan
+    """The close before the first day, on this basis."""
     stored: bool = False
+
+    def link_from(self, older: "Series") -> float | None:
+        """What puts a series that ends before this one begins on this basis, if either source says."""
+        if np.isfinite(ratio := older.last_factor / self.last_factor):
+            return ratio
+        if self.previous_close > 0 and np.busday_count(older.bars["date"][-1], self.bars["date"][0]) == 1:
+            return self.previous_close / older.bars["close"][-1]
+        return None
 
 
 def taken(bars: Fields, rows: np.ndarray) -> Fields:
@@ -58,7 +71,7 @@ def checked(rows: Rows, close_only_adjusted: bool, settings: DataSettings, accou
         assumed.append("only the close is adjusted: each day's range is scaled to open at about the last close")
 
     rows = replace(rows, fields=bars)
-    factor, adjusted = bar_basis.adjustment(rows, note)
+    factor, adjusted = bar_basis.adjustment(rows, settings.real_moves, note)
     shares, traded = bar_basis.shares(rows, note)
     if "factor" in bars and rows.factor_applied and (factor == 1).all() and bars["factor"][-1] > 0:
         traded = 1 / bars["factor"][-1]
@@ -72,8 +85,18 @@ def checked(rows: Rows, close_only_adjusted: bool, settings: DataSettings, accou
     else:
         note("days with no volume, on which it is not traded", np.count_nonzero(shares == 0))
     account.count(rows.symbol, used=len(factor))
+    previous = bars["previous_close"][0] * factor[0] if "previous_close" in bars else np.nan
     extra = {field: values for field, values in bars.items() if field.startswith(EXTRA)}
-    return Series(rows.source, result | extra, adjusted or close_only_adjusted, traded / factor[-1], tuple(assumed))
+    return Series(
+        rows.source,
+        result | extra,
+        adjusted or close_only_adjusted,
+        traded / factor[-1],
+        tuple(assumed),
+        bar_basis.last_factor(rows),
+        factor[0],
+        previous,
+    )
 
 
 def _priced(bars: Fields, note: Note) -> Fields:
@@ -81,7 +104,14 @@ def _priced(bars: Fields, note: Note) -> Fields:
     idle = np.nan_to_num(bars.get("volume", 1)) == 0
     unpriced = np.isnan(bars["close"]) | ((bars["close"] == 0) & idle)
     note("rows dropped with no close", unpriced.sum())
-    return taken(bars, ~unpriced)
+    return taken(_unlinked(bars, unpriced & ~idle), ~unpriced)
+
+
+def _unlinked(bars: Fields, dropped: np.ndarray) -> Fields:
+    """Without the previous close of each row that follows a dropped one, since it is that row's."""
+    if "previous_close" not in bars:
+        return bars
+    return bars | {"previous_close": np.where(np.append(False, dropped[:-1]), np.nan, bars["previous_close"])}
 
 
 def _without_repeats(bars: Fields, rows: Rows, note: Note) -> Fields:
@@ -152,4 +182,4 @@ def _sound(bars: Fields, rows: Rows, close_only_adjusted: bool, settings: DataSe
             )
         note(f"rows dropped because {cause}", (found & ~bad).sum())
         bad |= found
-    return taken(bars, ~bad)
+    return taken(_unlinked(bars, bad), ~bad)

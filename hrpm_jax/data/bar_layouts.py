@@ -31,20 +31,21 @@ NAMES = {
         "orderbookid instrumentid 股票代码 证券代码 代码 证券代號 證券代號 permno",
         "date": "date tradedate tradedt tradingday tradingdate datetime timestamp 日期 交易日期 交易日 dates time 时间",
         "open": "open sdqopen openprice pxopen 开盘价 开盘 開盤價",
-        "high": "high sdqhigh highprice pxhigh 最高价 最高 最高價",
-        "low": "low sdqlow lowprice pxlow 最低价 最低 最低價",
+        "high": "high sdqhigh highprice pxhigh 最高价 最高 最高價 高",
+        "low": "low sdqlow lowprice pxlow 最低价 最低 最低價 低",
         "close": "close sdqclose closeprice closelast pxlast 收盘价 收盘 收盤價 price last",
         "volume": "volume vol sdqvolume pxvolume totalvolume 成交量 交易量 成交股數",
         "adjusted_close": "adjustedclose adjclose adjcp adjusted closeadj sdqadjclose",
         "factor": "factor adjfactor sdqadjfactor adjustfactor 复权因子",
         "previous_close": "previousclose preclose sdqpreclose prevclose 前收盘 前收盘价 昨收",
-        "turnover": "turnover amount sdqamount amt money totalturnover 成交额 成交金额 成交金額",
+        "turnover": "amount sdqamount amt money totalturnover 成交额 成交金额 成交金額 turnover",
         "splits": "stocksplits",
     }.items()
 }
-_UNNAMED_DATE = ("indexlevel0", "index", "unnamed0", "")
+UNNAMED_DATE = ("indexlevel0", "index", "unnamed0", "")
 _UNITS = {"股": 1, "shares": 1, "手": 100, "万股": 1e4, "万手": 1e6, "元": 1, "千元": 1e3, "万元": 1e4, "百万": 1e6}
 _UNITS |= {"百万元": 1e6, "亿元": 1e8, "000": 1e3, "000s": 1e3, "thousands": 1e3, "millions": 1e6}
+_UNITS |= {"千股": 1e3, "百万股": 1e6, "亿股": 1e8, "万": 1e4, "亿": 1e8, "k": 1e3, "m": 1e6, "mn": 1e6, "mm": 1e6}
 """In brackets after the name of a volume or turnover column."""
 _IN_LOTS_AND_THOUSANDS = ("tscode", "sdqvolume")
 """A column that marks Tushare's and Wind's tables."""
@@ -94,7 +95,7 @@ def _fields(columns: Columns) -> dict[str, int]:
     found = {field: place for field, names in NAMES.items() if (place := columns.find(names)) is not None}
     if "close" not in found and "adjusted_close" in found:
         found["close"] = found["adjusted_close"]
-    if "date" not in found and (place := columns.find(_UNNAMED_DATE)) is not None:
+    if "date" not in found and (place := columns.find(UNNAMED_DATE)) is not None:
         found["date"] = place
     return found
 
@@ -178,6 +179,10 @@ def _split(
         if field not in ("symbol", "date"):
             fields[field] = numbers.parse(table[str(place)], field.removeprefix(EXTRA).replace("_", " "))
             bracket = re.search(r"\((?:in |')?(.*?)\)", unicodedata.normalize("NFKC", sheet.header[place]).lower())
+            if field == "volume" and bracket and bracket[1] not in _UNITS and not _pair(sheet.header[place]):
+                raise DataError(
+                    f"{sheet.name}: the unit of {sheet.header[place]!r} is not known; give volume in shares"
+                )
             if field in ("volume", "turnover") and (
                 unit := _UNITS.get(bracket[1] if bracket else "", usual.get(field))
             ):

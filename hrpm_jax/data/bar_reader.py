@@ -14,7 +14,7 @@ from hrpm_jax.data.account import Account
 from hrpm_jax.data.bar_basis import only_close_is_adjusted
 from hrpm_jax.data.bar_checks import Fields, Series, checked, taken
 from hrpm_jax.data.bar_layouts import EXTRA, MOST_BARS, PRICES, Rows, rows_of
-from hrpm_jax.data.columns import check_symbols, column_key, distinct_texts
+from hrpm_jax.data.columns import check_symbols, column_key, distinct_texts, symbol_key
 from hrpm_jax.data.sheets import Source
 from hrpm_jax.errors import DataError
 
@@ -41,7 +41,7 @@ def read_bars(sources: Source | Sequence[Source], settings: DataSettings, accoun
     listed, joined = splits.read_splits(settings.splits, settings), {}
     suspects: dict[str, float] = {}
     for symbol in sorted(by_symbol):
-        joined[symbol], jumps = _joined(symbol, by_symbol.pop(symbol), listed.get(symbol, {}), account)
+        joined[symbol], jumps = _joined(symbol, by_symbol.pop(symbol), listed.get(symbol_key(symbol), {}), account)
         suspects |= jumps
         for assumption in joined[symbol].assumed:
             account.note(symbol, assumption)
@@ -58,6 +58,7 @@ def read_bars(sources: Source | Sequence[Source], settings: DataSettings, accoun
         table.combine_chunks(),
         "bars",
         assumed={symbol: series.assumed for symbol, series in joined.items() if series.assumed},
+        last_factor={symbol: series.last_factor for symbol, series in joined.items() if series.last_factor > 0},
         traded_ratio={symbol: series.traded_ratio for symbol, series in joined.items() if series.traded_ratio != 1},
     )
 
@@ -103,7 +104,18 @@ def _stored_series(table: pa.Table, source: str, settings: DataSettings) -> Iter
     order = np.lexsort((bars["date"], codes))
     for symbol, own in zip(symbols, np.split(order, np.bincount(codes).cumsum()[:-1]), strict=True):
         ratio, assumed = stamp.get("traded_ratio", {}).get(symbol, 1.0), stamp.get("assumed", {}).get(symbol, ())
-        yield symbol, Series(source, taken(bars, own), True, ratio, tuple(assumed), stored=True)
+        yield (
+            symbol,
+            Series(
+                source,
+                taken(bars, own),
+                True,
+                ratio,
+                tuple(assumed),
+                stamp.get("last_factor", {}).get(symbol, np.nan),
+                stored=True,
+            ),
+        )
 
 
 def _joined(
@@ -117,8 +129,11 @@ def _joined(
         _, here, there = np.intersect1d(bars["date"], older["date"], return_indices=True)
         if len(here):
             older = _scaled(older, _basis_ratio(symbol, taken(bars, here), taken(older, there), parts, account))
-        elif part.stored and parts[0].adjusted:
-            account.note(symbol, "no day is shared with the store, so a dividend since its last day is not allowed for")
+        elif older["date"][-1] < bars["date"][0] and (part.stored or parts[0].stored):
+            if (ratio := parts[0].link_from(part) if place == 1 else None) is None:
+                account.note(symbol, "no day is shared with the store, so a dividend at the join is not allowed for")
+                ratio = parts[0].first_factor if part.traded_ratio == 1 else 1.0
+            older = _scaled(older, ratio)
         rest = taken(older, np.delete(np.arange(len(older["date"])), there))
         bars = _in_order([bars, rest | {"part": np.full(len(rest["date"]), place)}])
     origin = bars.pop("part")
@@ -158,7 +173,10 @@ def _basis_ratio(symbol: str, newer: Fields, older: Fields, parts: list[Series],
     for field in set(newer) - {"date", "part", *PRICES} - ({"volume"} if rebased else set()):
         differs |= ~np.isclose(newer[field], older[field], 1e-5, 0, equal_nan=True)
     if differs.any():
-        raise DataError(f"{_names(parts)}: {symbol} has two different bars on {newer['date'][differs][0]}")
+        raise DataError(
+            f"{_names(parts)}: {symbol} has two different bars on {newer['date'][differs][0]}; "
+            "to correct a store, import all of the bars into a new one"
+        )
     if rebased:
         account.note(symbol, f"earlier days scaled by {ratio:.6g}, onto the basis of the latest")
     return ratio if rebased else 1.0

@@ -1,13 +1,16 @@
 """How vendors lay out order books. Names are as `column_key` spells them, and a new vendor is new names."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from hrpm_jax.config import DataSettings
-from hrpm_jax.data.bar_layouts import NAMES
+from hrpm_jax.data.bar_layouts import NAMES, UNNAMED_DATE
 from hrpm_jax.data.columns import Columns
+from hrpm_jax.data.sheets import Sheet
 from hrpm_jax.data.tapes import SIDES
 
 EXPECTED = (
@@ -53,6 +56,11 @@ COLUMNS = {
 } | {"symbol": NAMES["symbol"]}
 
 
+DATE_IN_NAME = re.compile(r"(?<!\d)(?:19|20)\d\d-?[01]\d-?[0-3]\d(?!\d)")
+_MONTH = re.compile(r"(19|20)\d\d(-?[01]\d)?")
+_NOT_SYMBOL = re.compile(r"md|(order)?books?|snapshots?|ticks?|quotes|depth|data|lob|l2|level2|part\d*|am|pm|\d\d?")
+
+
 @dataclass(frozen=True)
 class Vendor:
     """A layout whose trades or prices need more than names."""
@@ -77,7 +85,8 @@ def _ten_thousandths(prices: np.ndarray) -> np.ndarray:
 
 VENDORS = (
     Vendor("bidpx00", {"kind": "action", "trade_size": "size", "instrument": "instrumentid"}, ("T",), _fixed_point),
-    Vendor("lobstertype", {"kind": "lobstertype"}, ("4", "5"), _ten_thousandths),  # 6 is an auction
+    Vendor("bids0price", {"venue": "exchange"}),
+    Vendor("lobstertype", {"kind": "lobstertype"}, ("4", "5", "4.0", "5.0"), _ten_thousandths),  # 6 is an auction
 )
 _TARDIS_TRADES = {
     "symbol": "symbol",
@@ -110,7 +119,9 @@ def layout_of(header: Sequence[str], settings: DataSettings, source: str = "") -
         if "time" not in places and stand_in in places:
             places["time"] = places.pop(stand_in)
     if "time" not in places:
-        return None
+        if (index := columns.find(UNNAMED_DATE)) is None:
+            return None
+        places["time"] = index
     for spelling in LEVELS:
         if levels := _levels(columns, spelling, settings.levels):
             vendor = next((vendor for vendor in VENDORS if vendor.marker in columns.keys), Layout.vendor)
@@ -135,3 +146,14 @@ def _levels(columns: Columns, spelling: str, most: int) -> dict[str, int]:
             break
         places |= {f"{side}{level}": place for side, place in zip(SIDES, found, strict=True)}
     return places
+
+
+def symbol_of(sheet: Sheet) -> str:
+    """A file's name without dates and words for what it holds, or if that leaves nothing, its folder's."""
+    words = [word for word in re.split(r"[_ ]", DATE_IN_NAME.sub("_", sheet.stem)) if word.strip("-.")]
+    kept = [
+        word
+        for place, word in enumerate(words)
+        if not (_NOT_SYMBOL.fullmatch(word) or (place and _MONTH.fullmatch(word) and len(words[0]) > 2))
+    ]
+    return "_".join(word.strip("-.") for word in kept) or (Path(sheet.name).resolve().parent.name if sheet.stem else "")

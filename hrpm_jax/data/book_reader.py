@@ -178,14 +178,14 @@ def _joined(key: Key, recordings: list[_Recording], spill: Spill, account: Accou
         for other in kept:
             alike = recording.has_books == other.has_books or (recording.size_field and other.size_field)
             if alike and (recording.span[0] < other.span[1] or recording.span == other.span):
-                ours, theirs = (_tape(key, [each], spill) for each in (recording, other))
+                ours, theirs = (_tape(key, [each], spill, Account()) for each in (recording, other))
                 if not recording.has_books or not other.has_books or not tapes.same(ours, theirs):
                     raise DataError(f"{other.source} and {recording.source} both hold {key[0]} at one time on {key[1]}")
                 account.note(key[0], "days that a second file repeats", 1)
                 break
         else:
             kept.append(recording)
-    day = _tape(key, kept, spill)
+    day = _tape(key, kept, spill, account)
     if day is None:
         account.note(key[0], "days dropped with under one step of books", any(each.span[1] >= 0 for each in kept))
     else:
@@ -194,7 +194,7 @@ def _joined(key: Key, recordings: list[_Recording], spill: Spill, account: Accou
     return day
 
 
-def _tape(key: Key, recordings: list[_Recording], spill: Spill) -> BookDay | None:
+def _tape(key: Key, recordings: list[_Recording], spill: Spill, account: Account) -> BookDay | None:
     """The latest book at each snapshot from the first that has one to the last, and each step's trades."""
     pieces = [spill.get(books) for each in recordings if each.has_books for books, _ in each.slots]
     if sum(map(len, pieces)) < 2:
@@ -219,7 +219,13 @@ def _tape(key: Key, recordings: list[_Recording], spill: Spill) -> BookDay | Non
         rows = np.concatenate([spill.get(slot) for each in sources for _, slot in each.slots])
         _, snapshot, price, size = rows[rows[:, 0].argsort(kind="stable")].T
         if sources[0].size_field == "total" or (sources[0].size_field == "volume" and counts_up(size)):
-            size = np.diff(np.maximum.accumulate(size), prepend=np.nan)  # a total that steps back is a late row
+            account.note(
+                key[0], "days whose volume column is taken as the total so far", sources[0].size_field == "volume"
+            )
+            account.note(key[0], "totals of volume that stepped back", np.count_nonzero(np.diff(size) < 0))
+            # A total that the day never reaches again is yesterday's, and one that steps back is a late row.
+            size = np.where(size > size[-3:].max(initial=0), np.nan, size)
+            size = np.diff(np.fmax.accumulate(size), prepend=np.nan)
         traded = (size > 0) & (price > 0) & (snapshot > first) & (snapshot <= last)
         trades = tapes.add_up_trades(np.column_stack([snapshot - 1 - first, price, size])[traded])
     return BookDay(*key, recordings[0].session_steps, first, quotes, trades)

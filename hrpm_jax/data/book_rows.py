@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from hrpm_jax.config import DataSettings
 from hrpm_jax.data.account import Account
-from hrpm_jax.data.book_layouts import Layout
+from hrpm_jax.data.book_layouts import DATE_IN_NAME, Layout, symbol_of
 from hrpm_jax.data.clocks import SECOND, Times, is_rounded, parse_times
 from hrpm_jax.data.columns import distinct_texts, texts
 from hrpm_jax.data.hours import sessions_around
@@ -123,7 +123,7 @@ class Reducer:
         if batch["time"].null_count:
             raise DataError(f"{self.sheet.name}: a row has prices but no time")
         dates = batch["date"] if "date" in batch.column_names else None
-        if dates is None and (named := re.search(r"(?<!\d)(?:19|20)\d\d-?[01]\d-?[0-3]\d(?!\d)", self.sheet.stem)):
+        if dates is None and (named := DATE_IN_NAME.search(self.sheet.stem)):
             dates = pa.chunked_array([pa.repeat(named[0], len(batch))])
         clock = "server_time" if "server_time" in batch.column_names and is_rounded(batch["time"]) else "time"
         self.tally[clock] += 1
@@ -135,16 +135,15 @@ class Reducer:
         return times
 
     def _symbols(self, batch: pa.Table) -> tuple[list[str], np.ndarray]:
-        if "symbol" in batch.column_names:
-            symbols, codes = distinct_texts(batch["symbol"])
-        else:
-            symbols, codes = (
-                [re.split(r"[_ ]|[-.](?=\d{4}-?\d\d-?\d\d)", self.sheet.stem)[0]],
-                np.zeros(len(batch), int),
-            )
-            if "instrument" in batch.column_names:
-                self._instruments |= set(distinct_texts(batch["instrument"])[0])
-        if symbols[0] == "" or len(self._instruments) > 1:
+        named = "symbol" in batch.column_names
+        for column in {"venue"}.union([] if named else ["instrument"]) & set(batch.column_names):
+            self._instruments |= set(distinct_texts(batch[column])[0])
+            if len(self._instruments) > 1:
+                raise DataError(f"{self.sheet.name}: holds more than one {column}; give each a symbol or a file")
+        symbols, codes = (
+            distinct_texts(batch["symbol"]) if named else ([symbol_of(self.sheet)], np.zeros(len(batch), int))
+        )
+        if symbols[0] == "":
             raise DataError(f"{self.sheet.name}: a row has no symbol; give it one in a symbol column")
         return symbols, codes
 
@@ -214,6 +213,8 @@ class Reducer:
         if self.layout.size_field is None:
             return np.zeros(len(batch)), np.full(len(batch), np.nan)
         price, size = self._parse(batch, "trade_price"), self._parse(batch, self.layout.size_field)
+        if np.count_nonzero(size < 0) > 0.1 * np.count_nonzero(size > 0):  # signed by side, and not a feed's rare slip
+            size = np.abs(size)
         if "kind" in batch.column_names:
             size = np.where(pc.is_in(texts(batch["kind"]), pa.array(self.layout.vendor.trade_kinds)), size, 0)
         return price, size

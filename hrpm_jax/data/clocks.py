@@ -77,6 +77,8 @@ def _parse(column: pa.ChunkedArray, dates: pa.ChunkedArray | None, source: str, 
             return _of_counts(counts, on_dates)
         if dates is None and 25_000 < counts.min() <= counts.max() < 73_000:
             raise ValueError("these look like a spreadsheet's serial days; format the column as times, with seconds")
+        if counts.max() < 86_400 and ((counts % 1).any() or (counts % 100 >= 60).any()):  # seconds since midnight
+            return on_dates(np.ceil(np.round(counts * SECOND, 3)).astype(np.int64))
         return on_dates(_of_digits(counts if counts.max() >= 24 * 10**4 else counts * 1000))
     if iso := re.fullmatch(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-][\d:]+)?", first):
         try:

@@ -1,5 +1,6 @@
 """Finding a column by any of its names."""
 
+import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -23,20 +24,23 @@ class Columns:
 
     def __init__(self, header: Sequence[str], renames: Sequence[str] = (), source: str = "") -> None:
         self.header, self.source = header, source
-        written, ours = [name.strip().casefold() for name in header], {}
+        written, self._renamed = [name.strip().casefold() for name in header], dict[str, int]()
         self.keys = [column_key(name) for name in header]
         for rename in renames:
             for level in range(1, _MOST_LEVELS + 1 if "{}" in rename else 2):
                 new, old = rename.replace("{}", str(level)).split("=", 1)
-                for names, name in ((written, old.strip().casefold()), (self.keys, column_key(old))):
-                    if name in names:
-                        ours[names.index(name)] = column_key(new)
-                        break
-        self.keys = [ours.get(place, "?" if key in ours.values() else key) for place, key in enumerate(self.keys)]
+                if old.strip().casefold() in written:
+                    self._renamed[column_key(new)] = written.index(old.strip().casefold())
+                elif column_key(old) in self.keys:
+                    self._renamed[column_key(new)] = self.keys.index(column_key(old))
+                elif source and level == 1 and (near := difflib.get_close_matches(old.casefold(), written, 1, 0.85)):
+                    raise DataError(f"{source}: has no column {old!r}, which data.columns names; it has {near[0]!r}")
+        ours = {place: key for key, place in self._renamed.items()}
+        self.keys = [ours.get(place, "?" if key in self._renamed else key) for place, key in enumerate(self.keys)]
 
-    def find(self, names: Iterable[str]) -> int | None:
-        """The place of the first of these keys that is there."""
-        key = next((name for name in names if name in self.keys), None)
+    def find(self, names: Sequence[str]) -> int | None:
+        """The place of the first of these keys that is there, or of one that the user has named."""
+        key = next((name for known in (self._renamed, self.keys) for name in names if name in known), None)
         if key is not None and self.source and self.keys.count(key) > 1:
             raise DataError(f"{self.source}: has more than one column named {key!r}; remove or rename one")
         return None if key is None else self.keys.index(key)
@@ -56,11 +60,16 @@ def distinct_texts(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     return distinct.tolist(), places[encoded.indices.to_numpy()]
 
 
+def symbol_key(symbol: str) -> str:
+    """What the spellings of one symbol have in common."""
+    return symbol.casefold().lstrip("0").rstrip(".,;")
+
+
 def check_symbols(symbols: Iterable[str]) -> None:
     """Two spellings of one symbol would otherwise become two stocks."""
     seen: dict[str, str] = {}
     for symbol in sorted(symbols):
         if not symbol.isprintable() or len(symbol) > _LONGEST_SYMBOL:
             raise DataError(f"the symbol {symbol[:80]!r} is not up to {_LONGEST_SYMBOL} printable characters")
-        if (other := seen.setdefault(symbol.casefold().lstrip("0").rstrip(".,;"), symbol)) != symbol:
+        if (other := seen.setdefault(symbol_key(symbol), symbol)) != symbol:
             raise DataError(f"{other!r} and {symbol!r} look like two spellings of one symbol; spell them alike")

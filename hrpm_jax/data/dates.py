@@ -19,6 +19,7 @@ _TIME = re.compile(r"(,? |(?<=\d)t)\d\d?:\d\d.*$|(?<=\d{4}-\d\d-\d\d)(z|[+-]\d\d
 _PARTS = re.compile(r"(\d+|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 年]+(\d+|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 月]+(\d+)[日.]?")
 _SPREADSHEET_EPOCH = datetime.date(1899, 12, 30)
 _TELLING_DATES = 12
+_SUNDAY = 6
 _YEARS = range(1900, 2100)
 
 
@@ -29,31 +30,31 @@ def parse_dates(column: pa.ChunkedArray, source: str, settings: DataSettings) ->
     """
     spellings, places = distinct_texts(column)
     moments = [_moment(text) for text in spellings]
-    zone = settings.timezone and zoneinfo.ZoneInfo(settings.timezone)
-    spellings = [
-        text.lower() if moment is None else (moment.astimezone(zone) if zone else moment).date().isoformat()
-        for text, moment in zip(spellings, moments, strict=True)
-    ]
-    dates = _in_order(spellings, source, settings.date_order)
-    weekdays = (dates.astype(int) + 3) % 7
-    if not zone and any(moment and moment.hour >= 10 for moment in moments) and 6 in weekdays and 4 not in weekdays:
+    zone = zoneinfo.ZoneInfo(settings.timezone) if settings.timezone else None
+    # Midnights east of Greenwich, once in UTC, fall late on the day before: on Sundays, and never on Saturdays.
+    late = {moment.weekday() for moment in moments if moment and moment.hour >= 10}
+    if (shifted := _SUNDAY in late and _SUNDAY - 1 not in late) and not zone:
         raise DataError(
-            f"{source}: its dates run from Sunday to Thursday, as an Asian market's do when stamped in UTC; "
+            f"{source}: has times late on Sundays, as when a market's midnights are stamped in UTC; "
             "set --data.timezone to the market's, such as Asia/Shanghai"
         )
-    return dates[places]
+
+    def spelled(text: str, moment: datetime.datetime | None) -> str:
+        if moment and zone and (moment.tzinfo or shifted):
+            moment = moment.replace(tzinfo=moment.tzinfo or datetime.UTC).astimezone(zone)
+        return moment.date().isoformat() if moment else text.lower()
+
+    return _in_order(list(map(spelled, spellings, moments)), source, settings.date_order)[places]
 
 
 def _moment(text: str) -> datetime.datetime | None:
-    """A time with an offset, or a count of seconds, or of their thousandths and so on, since 1970."""
+    """A date with a time, or a count of seconds, or of their thousandths and so on, since 1970."""
     try:
-        if text.isdigit() and len(text) > 8 and len(text) % 3 != 2:
-            seconds = int(text) // 1000 ** ((len(text) - 9) // 3)
-            return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
-        moment = datetime.datetime.fromisoformat(text) if ":" in text[10:14] else None
+        if (count := text.removesuffix(".0")).isdigit() and len(count) > 8 and len(count) % 3 != 2:
+            return datetime.datetime.fromtimestamp(int(count) // 1000 ** ((len(count) - 9) // 3), datetime.UTC)
+        return datetime.datetime.fromisoformat(text) if ":" in text[10:14] else None
     except ValueError:
         return None
-    return moment if moment and moment.tzinfo else None
 
 
 def _in_order(spellings: list[str], source: str, order: str | None) -> np.ndarray:
@@ -90,7 +91,7 @@ def _is_calendar(dates: np.ndarray) -> bool:
 
 def _date(text: str, order: str) -> datetime.date | None:
     text = _TIME.sub("", _WEEKDAY.sub("", text))
-    if re.fullmatch(r"[1-6]\d{4}(\.\d+)?", text):
+    if re.fullmatch(r"(2[5-9]|[3-6]\d)\d{3}(\.\d+)?", text):  # lower ones could be days since 1970
         return _SPREADSHEET_EPOCH + datetime.timedelta(int(text[:5]))
     match = _PARTS.fullmatch(text) or re.fullmatch(r"(\d{4})(\d\d)(\d\d)(?:0{6})?|(\d\d)([a-z]{3})(\d{4})", text)
     if match is None:

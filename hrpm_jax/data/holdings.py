@@ -7,7 +7,7 @@ import numpy as np
 
 from hrpm_jax.config import DataSettings
 from hrpm_jax.data.bar_layouts import NAMES
-from hrpm_jax.data.columns import Columns, distinct_texts
+from hrpm_jax.data.columns import Columns, distinct_texts, symbol_key
 from hrpm_jax.data.numbers import Numbers
 from hrpm_jax.data.sheets import Source, expand, open_sheets
 from hrpm_jax.errors import DataError
@@ -46,12 +46,11 @@ def read_holdings(
     if len(sheets) > 1:
         raise DataError(f"{sheets[1].name}: the holdings must be one table, and {sheets[0].name} is another")
     sheet, held, in_file = sheets[0], defaultdict[str, float](float), []
-    known = {symbol.casefold().lstrip("0"): symbol for symbol in symbols}  # a spreadsheet drops a code's zeros
     for table in sheet.batches(places(sheet.header, sheet.name)):
         names, codes = distinct_texts(table["symbol"])
         amounts = Numbers.of(sheet, [table["quantity"]], settings.decimal).parse(table["quantity"], "quantity")
         for name, amount in zip(np.array(names, object)[codes], amounts, strict=True):
-            symbol = known.get(name.casefold().lstrip("0"))
+            symbol = _spelled(name, symbols)
             is_cash = name.casefold() in _CASH and not symbol
             if np.isnan(amount) and not symbol and not is_cash:
                 continue
@@ -64,3 +63,10 @@ def read_holdings(
     if (cash is None) == (not in_file):
         raise DataError(f"{sheet.name}: give the cash once, either as a row with the symbol CASH or with --cash")
     return dict(held), float(sum(in_file)) if cash is None else cash
+
+
+def _spelled(name: str, symbols: Sequence[str]) -> str | None:
+    """A spreadsheet drops a code's leading zeros, but never adds any."""
+    return next(
+        (symbol for symbol in symbols if symbol_key(symbol) == symbol_key(name) and len(symbol) >= len(name) > 0), None
+    )

@@ -53,6 +53,11 @@ class Sheet:
         places = sorted(set(columns.values()))
         with files.reading(self.name):
             for batch in self.read(places):
+                for place, kind in zip(places, batch.schema.types, strict=True):
+                    if kind.num_fields or pa.types.is_duration(kind):
+                        raise DataError(
+                            f"{self.name}: the column {self.header[place]!r} holds {kind}, not plain values"
+                        )
                 if len(batch):
                     yield pa.table({name: batch.column(places.index(place)) for name, place in columns.items()})
 

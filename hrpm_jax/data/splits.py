@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from hrpm_jax.config import DataSettings
-from hrpm_jax.data.columns import Columns, distinct_texts, texts
+from hrpm_jax.data.columns import Columns, distinct_texts, symbol_key, texts
 from hrpm_jax.data.dates import parse_dates
 from hrpm_jax.data.sheets import open_sheets
 from hrpm_jax.errors import DataError
 
 Splits = dict[str, dict[np.datetime64, float]]
-"""New shares for each old one, by symbol and first day at the new price."""
+"""New shares for each old one, by `symbol_key` and first day at the new price."""
 
 _NAMES = {
     "symbol": ("symbol", "ticker", "code"),
@@ -32,14 +32,17 @@ def read_splits(path: Path | None, settings: DataSettings) -> Splits:
     expected = "a table of splits, with the columns symbol, date and ratio"
     for sheet in open_sheets(path, lambda header: len(places(header)) == 3, expected) if path else []:
         table = sheet.table(places(sheet.header), 10**6)
-        table = table.filter(texts(table["ratio"]).to_numpy() != "")
+        table = table.filter(~np.isin(texts(table["ratio"]).to_numpy(), ["", "0", "0.0"]))
         symbols, codes = distinct_texts(table["symbol"])
         dates = parse_dates(table["date"], sheet.name, settings)
         for code, date, text in zip(codes, dates, texts(table["ratio"]).to_pylist(), strict=True):
-            match = re.fullmatch(r"(\d+(?:\.\d+)?)(?:(?::|/|[- ]for[- ])(\d+(?:\.\d+)?))?", text)
+            match = re.fullmatch(
+                r"(\d+(?:\.\d+)?)(?:(?::|/|[- ]for[- ])(\d+(?:\.\d+)?))?",
+                text.replace(",", ".") if sheet.semicolons else text,
+            )
             if not match or not float(match[1]) * float(match[2] or 1):
                 raise DataError(f"{sheet.name}: {text!r} is not a ratio of new shares to old, such as 2, 1.5 or 1:10")
-            splits[symbols[code]][date] = float(match[1]) / float(match[2] or 1)
+            splits[symbol_key(symbols[code])][date] = float(match[1]) / float(match[2] or 1)
     return splits
 
 
@@ -49,7 +52,7 @@ def split_factors(bars: dict[str, np.ndarray], splits: dict[np.datetime64, float
     for date, ratio in splits.items():
         if 0 < (row := np.searchsorted(bars["date"], date)) < len(ratios):
             gap, size = np.log(bars["open"][row] / bars["close"][row - 1]), np.log(ratio)
-            too_small_to_see = abs(size) < 0.1
+            too_small_to_see = abs(size) < 0.04
             if not adjusted if too_small_to_see else abs(gap + size) < abs(gap):
                 ratios[row] *= ratio
     return ratios

@@ -135,13 +135,15 @@ class Bdq:
     def observe(self, tape: Tape, side: Array, order: Order) -> Any:
         models = len(jax.tree.leaves(self.params)[0])
         model = 0 if models == 1 else 2 * tape.stock + (side == SELL)
-        embedding = self.policy.encode(self._weights(model), market_features(tape, self.policy.history))
+        embedding = self.policy.network.infer(
+            "encode", self._weights(model), market_features(tape, self.policy.history)
+        )
         every = jnp.ones(tape.steps + 1, jnp.int32)
-        return embedding.T, every * tape.step_volume, None if models == 1 else every * model
+        return jnp.stack(embedding, axis=1), every * tape.step_volume, None if models == 1 else every * model
 
     def act(self, seen: Any, book: Book, order: Order, step: Array, remaining: Array) -> Child:
         embedding, step_volume, model = seen
-        head = functools.partial(self.policy.network.infer, self._weights(0 if model is None else model))
+        head = functools.partial(self.policy.network.infer, "head", self._weights(0 if model is None else model))
         choice = self.policy.choose(head, list(embedding), order, step, remaining, step_volume)
         return self.policy.child(choice, book)
 

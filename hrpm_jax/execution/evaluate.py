@@ -59,7 +59,7 @@ def pace_paid(fills: Fill, tape: Tape, terms: Terms) -> Float[Array, ""]:
 def tapes_in_flight(tapes: Tape, orders: int = 1) -> int:
     """How many to work at once, with this many orders on each."""
     steps, levels = tapes.books.asks.size.shape[-2:]
-    return devices.in_flight(steps * (64 * levels + 16 * orders), f"a day of {steps:,} steps with {orders:,} orders")
+    return devices.in_flight(steps * (32 * levels + 16 * orders), f"a day of {steps:,} steps with {orders:,} orders")
 
 
 def over_tapes(function: Callable[[Tape, Array], Any], tapes: Tape, orders: int = 1, gather: bool = True) -> Any:

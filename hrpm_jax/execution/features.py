@@ -22,7 +22,8 @@ def feature_count(history: int) -> int:
     return 11 + 6 * len(pooling_spans(history))
 
 
-def market_features(tape: Tape, history: int) -> Float[Array, "feature step"]:
+@jax.jit(static_argnums=1, inline=True)  # traced once, however many programs use it
+def market_features(tape: Tape, history: int) -> list[Float[Array, " step"]]:
     """The market state at every step of a tape that faces the order's side. Each step uses the past only.
 
     The last `history` books enter as means over `pooling_spans`, so a whole day costs little more than
@@ -65,7 +66,7 @@ def market_features(tape: Tape, history: int) -> Float[Array, "feature step"]:
         count = (steps - tape.first + 1).clip(1, span).astype(jnp.float32)
         totals = series if span == 1 else [each - _lagged(each, span) for each in running]
         features += [total * (jax.lax.rsqrt(count) if place < 2 else 1 / count) for place, total in enumerate(totals)]
-    return jnp.stack(features)
+    return features
 
 
 def _lagged(values: Array, steps: int) -> Array:

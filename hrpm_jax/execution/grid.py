@@ -86,9 +86,7 @@ class GridLearner:
         def of_model(params: Any, keys: Array, model: Array) -> tuple[Array, Any]:
             tasks = jax.vmap(self.practice.draw, (0, None))(keys, model)
             windows = tasks, devices.take(self.practice.lessons, tasks.tape)
-            return devices.mean_gradient(
-                lambda own, each: (self._loss(own, *each),) * 2, params, windows, self.in_flight
-            )
+            return devices.mean_gradient(lambda own, each: self._loss(own, *each), params, windows, self.in_flight)
 
         models = jnp.arange(self.practice.models)
         keys = jax.random.split(state.step_key, (len(models), self.windows))
@@ -102,8 +100,11 @@ class GridLearner:
         return self.practice.score(params)
 
     @jax.numpy_rank_promotion("allow")
-    def _loss(self, params: Any, task: Task, lesson: Lesson) -> Array:
-        """Arrays are [action, point, step], so that the long axis is the one that vectorises."""
+    def _loss(self, params: Any, task: Task, lesson: Lesson) -> tuple[Array, Array]:
+        """A function with the loss's gradient, and the loss.
+
+        Arrays are [action, point, step], so that the long axis is the one that vectorises.
+        """
         practice, policy, order, tape = self.practice, self.practice.policy, task.order, lesson.tape
         span, books = practice.terms.span, levels_first(facing(tape.books, jnp.array(SIDES)[task.side]))
         day = Moment(jnp.arange(tape.steps + 1), books, lesson.gains[task.side], lesson.features[task.side])
@@ -130,8 +131,15 @@ class GridLearner:
         weights = np.full(len(targets), 1 / len(savings), np.float32)
         weights[[0, 1 + len(prices), 2 + len(prices) + len(resting)]] = _VALUE_WEIGHT, 0, 0
         counted = (window.step >= order.start) & (window.step < order.deadline) & (remaining > 0)
-        errors = jnp.where(counted, outputs[0] - targets.clip(-_LARGEST_TARGET, _LARGEST_TARGET), 0)
-        return (weights[:, None, None] * errors**2).sum() / jnp.maximum(counted.sum(), 1)
+        targets, shares = devices.settled(
+            (targets.reshape(len(targets), -1), counted.ravel() / jnp.maximum(counted.sum(), 1)), always
+        )
+        predicted = outputs[0].reshape(targets.shape)
+        errors = jnp.where(
+            shares > 0, jax.lax.stop_gradient(predicted) - targets.clip(-_LARGEST_TARGET, _LARGEST_TARGET), 0
+        )
+        slopes = weights[:, None] * shares * errors  # half the loss's gradient, quicker than by differentiating it
+        return 2 * (slopes * predicted).sum(), (slopes * errors).sum()
 
     def _targets(
         self, choice: Choice, window: Moment, remaining: Array, order: Order, tape: Tape

@@ -103,15 +103,18 @@ class LiveOrder:
         traded = np.reshape(() if trades is None else trades, (-1, 2))
         if not (np.isfinite(traded) & (traded > 0)).all():
             raise DataError("a trade's price and size must be positive")
-        if self._quotes:
-            self._quotes += self._quotes[-1:] * (step - known)
-            self._trades.append(np.column_stack([np.full(len(traded), len(self._quotes) - 1), traded]))
-        else:
-            self._first, self.start = step, max(self.start or 0, step)
-        self._quotes.append(quotes)
-        rows = None if trades is None else add_up_trades(np.concatenate([np.empty((0, 3)), *self._trades]))
-        day = BookDay(self.symbol, np.datetime64("today"), owner.steps, self._first, np.stack(self._quotes), rows)
+        first, start = (self._first, self.start) if self._quotes else (step, max(self.start or 0, step))
+        books = [*self._quotes, *self._quotes[-1:] * (step - known), quotes]
+        traded = np.column_stack([np.full(len(traded), len(books) - 2), traded])[: len(traded) * bool(self._quotes)]
+        rows = None if trades is None else add_up_trades(np.concatenate([*self._trades, traded]))
+        day = BookDay(self.symbol or "the book", np.datetime64("today"), owner.steps, first, np.stack(books), rows)
         tape = to_tape(day, (1, 1), self.usual_lots, self.volatility, owner.lot, owner.steps, owner.levels)
+        self._first, self.start, self._quotes, self._trades = (
+            first,
+            start,
+            books,
+            [*self._trades, traded],
+        )  # now known good
         tape = tape._replace(stock=jnp.int32(owner.symbols.index(self.symbol) if owner.symbols else 0))
         sign, order = BUY if self.side == "buy" else SELL, np.array([self.lots, self.start, self.deadline], np.int32)
         progress = Progress(jnp.int32(left), jnp.float32(self._carry))

@@ -69,8 +69,8 @@ class BranchingNetwork(nn.Module):
         self.hidden = _Layer(self.head_width)
         self.streams = _Layer(1 + self.n_prices + 2 * self.n_quantities, kernel_init=nn.initializers.zeros)
 
-    def encode(self, market: Float[Array, "feature *step"]) -> Float[Array, "unit *step"]:
-        return nn.relu(self.encoder(market))
+    def encode(self, market: Rows | Array) -> Float[Array, "unit *step"]:
+        return nn.relu(self.encoder(jnp.asarray(market)))
 
     def head(self, inputs: Rows) -> Float[Array, "output *state"]:
         """From the encoded market's units, then the private features."""
@@ -86,11 +86,11 @@ class BranchingNetwork(nn.Module):
         return Streams(outputs[0], outputs[1:prices], outputs[prices:resting], outputs[resting:])
 
     @nn.nowrap
-    def infer(self, params: Any, inputs: Rows) -> Rows:
-        """The head, without gradients. Under `vmap` all states go through one matrix product, units first."""
+    def infer(self, method: str, params: Any, inputs: Rows) -> Rows:
+        """`encode` or `head`, without gradients. Under `vmap` all states go through one matrix product, units first."""
 
         def plain(params: Any, inputs: Rows) -> Rows:
-            return list(jnp.asarray(self.apply(params, inputs, method="head")))
+            return list(jnp.asarray(self.apply(params, inputs, method=method)))
 
         def over_states(size: int, batched: Any, params: Any, inputs: Rows) -> tuple[Rows, list[bool]]:
             if any(jax.tree.leaves(batched[0])):

@@ -16,7 +16,7 @@ from hrpm_jax.market.impact import pace_charge
 from hrpm_jax.market.matching import MARKET, Fill, match
 from hrpm_jax.market.tape import Book, Tape, facing
 
-_HALF = 0.5 + 2**0.5 / 100
+_HALF = 0.5 + 2**0.5 / 1000
 """Even paces often come to exactly half a lot, which float noise would round either way."""
 
 
@@ -149,10 +149,11 @@ def send(progress: Progress, child: Child, order: Order, step: Array) -> tuple[F
     return jnp.where(everything, 0, wanted - whole), Child(child.limit_price, lots)
 
 
+@jax.jit(inline=True)  # traced once, however many programs use it
 def trade(progress: Progress, child: Child, order: Order, step: Array, book: Book) -> tuple[Progress, Child, Fill]:
     """One step of an order: what is left, what was sent, and what filled."""
     carry, sent = send(progress, child, order, step)
-    fill = match(book, *sent)
+    fill = match(book, *sent, once=lambda reaching: settled(reaching, step >= 0))
     return Progress(progress.remaining - fill.quantity, carry), sent, fill
 
 

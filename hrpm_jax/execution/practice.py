@@ -112,7 +112,8 @@ class Practice:
         """
         fill = match(now.book, child.limit_price, jnp.maximum(child.quantity, 1))
         share = jnp.minimum(child.quantity, 1)
-        return share * fill.quantity, share * markout(fill, now, tape, self.terms.pace_rate) / tape.step_volatility
+        cost = markout(fill, now, tape, self.terms.pace_rate) * (1 / tape.step_volatility)
+        return share * fill.quantity, share * cost
 
     def score(self, params: Any) -> Float[Array, " tape"]:
         """Minus the mean markout on each validation tape, in basis points."""
@@ -123,7 +124,7 @@ class Practice:
 @jax.jit(static_argnums=1)
 def _prepared(tapes: Tape, history: int, count: int, mark_steps: int, exact_steps: int) -> tuple[Array, Array, Tape]:
     def seen(tape: Tape, side: Array) -> Array:
-        return market_features(tape._replace(books=facing(tape.books, side)), history)
+        return jnp.stack(market_features(tape._replace(books=facing(tape.books, side)), history))
 
     features = over_tapes(seen, tapes, gather=False)
     outlines = devices.whole(tapes._replace(books=None, profile=None))  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ A sale is a buy on the mirrored book. Quantities are int32 lots, or float32 wher
 fractions. The levels are unrolled, which lets XLA fuse a whole match into one pass over the orders.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -28,8 +29,13 @@ class Fill(NamedTuple):
         return self.taken + self.rested
 
 
-def match(book: Book, limit_price: Float[Array, ""], quantity: Num[Array, ""]) -> Fill:
-    """Take what is shown up to the limit, then rest for one step. What has not filled by then expires."""
+def match(
+    book: Book, limit_price: Float[Array, ""], quantity: Num[Array, ""], once: Callable[[Array], Array] = jnp.asarray
+) -> Fill:
+    """Take what is shown up to the limit, then rest for one step. What has not filled by then expires.
+
+    `once` changes no value. It is for `devices.settled`, where several results read the fill.
+    """
     left, premium = quantity, jnp.float32(0)
     for price, size in zip(*_levels(book.asks, quantity), strict=True):
         take = jnp.minimum(left, jnp.where(price <= limit_price, size, 0))
@@ -39,7 +45,9 @@ def match(book: Book, limit_price: Float[Array, ""], quantity: Num[Array, ""]) -
     beyond = jnp.where(is_market & (book.asks.size[0] > 0), left, 0)
     premium += beyond * (_price_beyond(book, beyond) - book.mid)
 
-    rested = jnp.where(is_market, 0, jnp.minimum(left, _reaching(book, limit_price, quantity - left)))
+    # Lots that the order itself took on arrival cannot trade again.
+    reaching = jnp.maximum(once(_reaching(book, limit_price, quantity)) - (quantity - left), 0)
+    rested = jnp.where(is_market, 0, jnp.minimum(left, reaching))
     premium += rested * jnp.where(is_market, 0, limit_price - book.mid)
     return Fill(quantity - left + beyond, rested, premium)
 
@@ -57,16 +65,12 @@ def _price_beyond(book: Book, excess: Num[Array, ""]) -> Float[Array, ""]:
     return jnp.where(worst < 0, jnp.minimum(price, worst / 2), price)  # a sale keeps half its price
 
 
-def _reaching(book: Book, limit_price: Float[Array, ""], taken: Num[Array, ""]) -> Num[Array, ""]:
-    """Volume that reaches an order at the back of the queue at `limit_price`.
-
-    That is all that traded below the price, and what traded at it beyond the queue shown. Lots that the
-    order itself took on arrival cannot trade again, so they are left out.
-    """
-    queue = through = at = jnp.zeros_like(taken)
-    for price, size in zip(*_levels(book.bids, taken), strict=True):
-        queue += jnp.where(price == limit_price, size, 0)
-    for price, size in zip(*_levels(book.sold, taken), strict=True):
-        through += jnp.where(price < limit_price, size, 0)
-        at += jnp.where(price == limit_price, size, 0)
-    return jnp.maximum(through + jnp.maximum(at - queue, 0) - taken, 0)
+def _reaching(book: Book, limit_price: Float[Array, ""], like: Array) -> Num[Array, ""]:
+    """Volume that reaches the back of the queue: all that traded below the price, and at it beyond the queue shown."""
+    queue = through = up_to = jnp.zeros_like(like)
+    for price, size in zip(*_levels(book.bids, like), strict=True):
+        queue = jnp.where(price == limit_price, queue + size, queue)
+    for price, size in zip(*_levels(book.sold, like), strict=True):
+        through = jnp.where(price < limit_price, through + size, through)
+        up_to = jnp.where(price <= limit_price, up_to + size, up_to)
+    return jnp.maximum(through, up_to - queue)

@@ -130,15 +130,20 @@ def heat_maps(rows: Rows, names: list[str], measures: list[str]) -> Figure:
     return figure
 
 
-def write_sweep_report(folder: Path, table: pa.Table) -> None:
-    (swept, measures, by_strategy), (sentences, overview) = _Results.of(table), summary(table)
-    caution = "The more settings are tried, the more the best one's validation result flatters it."
-    sections = [Section("Verdict", [*sentences, Notice(caution), overview])]
+def plots_of(table: pa.Table) -> dict[str, list[Plot]]:
+    """By strategy: heat maps of the first two settings, if there are two, and a line for each setting."""
+    (swept, measures, by_strategy), plots = _Results.of(table), {}
     for strategy, rows in by_strategy.items():
-        pooled = " and the other settings" * (len(swept) > 1)
-        plots = [Plot(f"Lines are means. Bands span the seeds{pooled}.", bands(rows, name, measures)) for name in swept]
-        if len(swept) > 1:
-            title = "Means over seeds" + " and the other settings" * (len(swept) > 2) + "."
-            plots.insert(0, Plot(title, heat_maps(rows, swept[:2], measures)))
-        sections.append(Section(strategy, plots))
-    write_page(folder, sections)
+        title = "Means over seeds" + " and the other settings" * (len(swept) > 2) + "."
+        plots[strategy] = [Plot(title, heat_maps(rows, swept[:2], measures))] if len(swept) > 1 else []
+        title = "Lines are means. Bands span the seeds" + " and the other settings" * (len(swept) > 1) + "."
+        plots[strategy] += [Plot(title, bands(rows, name, measures)) for name in swept]
+    return plots
+
+
+def write_sweep_report(folder: Path, table: pa.Table) -> None:
+    sentences, overview = summary(table)
+    caution = Notice("The more settings are tried, the more the best one's validation result flatters it.")
+    write_page(
+        folder, [Section("Verdict", [*sentences, caution, overview]), *map(Section._make, plots_of(table).items())]
+    )

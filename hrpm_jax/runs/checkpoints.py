@@ -41,7 +41,7 @@ def restore(path: Path, like: Tree, identity: Mapping[str, Any]) -> Tree:
             if differs := difference(label["identity"], identity):
                 raise RunError(f"{path}: is from another run, made with {differs}")
             arrays = [saved[name] for name in expected]
-    except (OSError, ValueError, KeyError, TypeError, EOFError, NotImplementedError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
         raise RunError(f"{path}: the checkpoint is missing or damaged ({error})") from None
     for (name, leaf), array in zip(expected.items(), arrays, strict=True):
         if (array.shape, array.dtype) != (leaf.shape, leaf.dtype):

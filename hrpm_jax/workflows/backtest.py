@@ -67,6 +67,8 @@ def backtest_in(trained: TrainedRun, index: np.ndarray | None) -> pa.Table:
             results.children_table(study, record, [trained.runs[run] for run in broker.logged], schedule),
             out / "child_orders.parquet",
         )
+    elif (out / "child_orders.parquet").exists():
+        say("child_orders.parquet is from an earlier backtest; --child-orders writes it again.")
     weights = results.weights_table(study, record, trained.runs, schedule)
     trades = results.trades_table(study, record, trained.runs, schedule, trained.real_books)
     equity = results.equity_table(study, record, trained.runs, index)

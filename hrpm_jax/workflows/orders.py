@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import jax
@@ -23,7 +23,7 @@ from hrpm_jax.data.bar_reader import read_bars
 from hrpm_jax.data.dataset import TRAILING_DAYS, Dataset, assemble, read_index
 from hrpm_jax.data.holdings import read_holdings
 from hrpm_jax.data.split import Split
-from hrpm_jax.errors import DataError, SettingsError
+from hrpm_jax.errors import DataError, RunError, SettingsError
 from hrpm_jax.market import ledger
 from hrpm_jax.market.history import History, build_history
 from hrpm_jax.market.impact import size_charge
@@ -53,11 +53,10 @@ def orders(given: OrdersSettings) -> pa.Table:
     given = config.checked(given)
     stage = allocator_stage(given.run)
     settings = config.override(Settings(), stage["settings"] | {"out": given.run}, str(given.run))
-    data = replace(
-        given.data,
-        extra_columns=settings.data.extra_columns,
-        real_moves=given.data.real_moves + settings.data.real_moves,
-    )
+    changed: dict[str, Any] = {
+        name: value for name, value in asdict(given.data).items() if value != getattr(Settings.data, name)
+    }
+    data = replace(settings.data, **changed | {"real_moves": given.data.real_moves + settings.data.real_moves})
     settings, symbols = replace(settings, data=data, index=given.index), stage["symbols"]
     if given.strategy == "dueling_dqn" and stage["settings"]["index"] and not given.index:
         raise SettingsError("dueling_dqn was trained with an index, so it needs the latest as --index")
@@ -74,7 +73,7 @@ def orders(given: OrdersSettings) -> pa.Table:
     notes = [origin, *_cautions(dataset, set(bars["symbol"].unique().to_pylist()), symbols, held, allocator, settings)]
     if not (stage["settings"]["bars"] or stage["settings"]["books"]):
         notes.append("The run was trained on the built-in market, whose prices are generated.")
-    path = (given.out or given.run) / f"orders_after_{dataset.dates[-2]}.csv"
+    path = (given.out or given.run) / f"orders_{given.strategy}_after_{dataset.dates[-2]}.csv"
     with sole_writer(path.with_name(".orders.lock"), path):
         write_csv(table, path)
     title = f"Orders for the trading day after {dataset.dates[-2]}, for a portfolio worth {value:,.2f} at that close"
@@ -154,6 +153,8 @@ def _table(
         )
     portfolio = ledger.Portfolio(Wide.from_host(cash), jnp.asarray(whole.astype(np.int32)))
     weights, targets, lots, execution, impact = jax.device_get(_decide(history, allocator, curves, portfolio))
+    if not np.isfinite([targets, execution, impact]).all():
+        raise RunError("the strategy gave a weight or a cost that is not a number, so there are no orders")
     size = np.abs(lots).astype(np.int64)
     notional, fee = (
         size * lot * prices,

@@ -28,6 +28,13 @@ _ALLOCATORS_ONLY = re.compile(
 )
 
 
+_HRPM_ONLY = re.compile(
+    r"portfolio\.(eta|width|discount|concentration|updates|learning_rate|weight_decay|episodes|samples|periods)"
+)
+_GRID_ONLY = re.compile(r"execution\.(updates|learning_rate|weight_decay|windows|grid_points)")
+_MOST_MEMBERS, _MOST_TRANSITIONS = 512, 2**23
+
+
 class Point(NamedTuple):
     values: dict[str, Any]
     """Of the swept settings."""
@@ -48,6 +55,8 @@ def points_of(settings: Settings) -> list[Point]:
         section, _, key = (name := name.strip().replace("-", "_")).partition(".")
         if section == "machine" or not isinstance(known.get(section), dict) or key not in known[section]:
             raise SettingsError(f"sweep: {name} is not a setting of a section, such as portfolio.eta")
+        if section == "split":
+            raise SettingsError(f"sweep: {name} cannot be swept, since one point's test days would choose another")
         if name in axes or not _words(text):
             raise SettingsError(f"sweep: {name} must be named once, with its values")
         axes[name] = _words(text)
@@ -68,15 +77,37 @@ def points_of(settings: Settings) -> list[Point]:
 
 
 def trains_allocators(settings: Settings, points: list[Point]) -> bool:
-    if settings.sweep_level == "auto":
-        return bool(settings.executor) or any(map(_ALLOCATORS_ONLY.match, points[0].values))
-    return settings.sweep_level == "allocators"
+    """It also refuses a swept setting that nothing trained would read."""
+    names, level = points[0].values, settings.sweep_level
+    allocators = level == "allocators" or (
+        level == "auto" and bool(settings.executor or any(map(_ALLOCATORS_ONLY.match, names)))
+    )
+    for name in names:
+        if not any(_reads(point.settings, name, allocators) for point in points):
+            raise SettingsError(f"sweep: {name} would change nothing that is trained with these settings")
+    return allocators
+
+
+def _reads(settings: Settings, name: str, allocators: bool) -> bool:
+    section, replays = name.partition(".")[0], settings.execution.learner == "replay"
+    if _ALLOCATORS_ONLY.match(name):
+        learner = "hrpm" if _HRPM_ONLY.fullmatch(name) else section
+        return allocators and (learner in ("portfolio", "market", "data") or learner in settings.portfolio.learners)
+    if settings.executor:
+        return allocators and (section in ("market", "data") or name.startswith("execution.window_"))
+    return replays if section == "replay" else not (replays and _GRID_ONLY.fullmatch(name))
 
 
 def groups_of(points: list[Point], allocators: bool) -> list[list[Point]]:
-    """The points of a group differ only in array axes."""
+    """The points of a group differ only in array axes. A group is cut where its replay buffers would be too large."""
     axes = {f"{section}.{key}" for section, keys in _ARRAY_AXES[allocators].items() for key in keys.split()}
-    groups = defaultdict(list)
+    alike, groups = defaultdict(list), []
     for point in points:
-        groups[json.dumps([value for name, value in point.values.items() if name not in axes])].append(point)
-    return list(groups.values())
+        alike[json.dumps([value for name, value in point.values.items() if name not in axes])].append(point)
+    for group in alike.values():
+        own = group[0].settings
+        replays = "dueling_dqn" in own.portfolio.learners if allocators else own.execution.learner == "replay"
+        capacity = (own.dueling_dqn if allocators else own.replay).capacity if replays else 1
+        most = max(min(_MOST_MEMBERS, _MOST_TRANSITIONS // capacity) // len(own.seed_range(5 if allocators else 1)), 1)
+        groups += [group[first : first + most] for first in range(0, len(group), most)]
+    return groups

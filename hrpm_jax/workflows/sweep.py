@@ -57,10 +57,6 @@ def sweep(settings: Settings) -> pa.Table:
     """Sweep `settings.sweep` in `settings.out`. Returns the rows of `sweep.parquet`."""
     points = points_of(settings := config.checked(settings))
     allocators, base = trains_allocators(settings, points), Study.open(settings)
-    if settings.executor and (
-        not allocators or any(name.startswith(("execution.", "replay.")) for name in points[0].values)
-    ):
-        raise SettingsError("executor names a trained executor, so its settings cannot be swept")
     shared, tables = _Shared(base), []
     identity = executor_identity(base) | allocator_identity(base) | {"seeds": settings.seeds, "sweep": settings.sweep}
     identity |= {
@@ -122,7 +118,9 @@ def _finished(group: list[Point], number: int, shared: _Shared, allocators: bool
         study = shared.study(replace(group[0].settings, out=folder))
         rows = list(_allocator_rows(study, group, shared) if allocators else _executor_rows(study, group))
     except (UserError, jax.errors.JaxRuntimeError, MemoryError) as error:
-        if isinstance(error.__context__, OSError):  # a full disk is no fault of the point's
+        if isinstance(error, RunError) and isinstance(
+            error.__context__, OSError
+        ):  # a full disk is no fault of the point's
             raise
         say(f"Failed: {error}")
         seeds = allocator_seeds(shared.base) if allocators else shared.base.settings.seed_range()

@@ -7,7 +7,7 @@ import numpy as np
 from hrpm_jax.allocation.brokers import CurveBroker
 from hrpm_jax.config import Settings
 from hrpm_jax.data.split import require_days
-from hrpm_jax.errors import SettingsError
+from hrpm_jax.errors import RunError, SettingsError
 from hrpm_jax.market.bars import extra_scales
 from hrpm_jax.market.ledger import MOST_HELD
 from hrpm_jax.report.console import show_table
@@ -93,6 +93,8 @@ def _executor_for(study: Study, samples: Samples, report: bool) -> SavedExecutor
     settings = study.settings
     if settings.executor:
         return load_executor(settings.executor, study)
+    if other := read_stages(settings.out).get("allocator", {}).get("settings", {}).get("executor"):
+        raise RunError(f"{settings.out}: was made with --executor {other}; give that again, or choose another --out")
     held = read_stages(settings.out).get("executor", {}).get("identity", {})
     seeds = replace(settings, seed=held.get("seed", settings.seed), seeds=held.get("seeds", 1))
     pretraining = replace(study, settings=seeds)

@@ -299,3 +299,51 @@ def test_vendors_files_agree_with_pandas(shared, name, date, close, volume, lot)
     np.testing.assert_allclose(bars["close"] * bars["volume"], closes * raw_numbers(raw[volume]) * lot, rtol=1e-9)
     assert (bars["low"] <= bars[["open", "close"]].min(axis=1)).all()
     assert (bars["open"] / bars["close"]).median() == pytest.approx(1, abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "closes"),
+    [
+        ("03,10,10,1\n2024-01-05,11,11,1", {}, [10, 11]),
+        ("03,10,10,1\n2024-01-05,9,9,1", {}, [9, 9]),
+        ("03,10,10,1\n2024-01-05,9,9,1", {"real_moves": ("A:2024-01-05",)}, [10, 9]),
+        ("03,10,10,1\n2024-01-04,9,10,-1\n2024-01-05,9,9,1", {"bad_bars": "drop"}, [10, 9]),
+    ],
+)
+def test_a_missing_row_is_not_a_dividend(tmp_path, rows, settings, closes):
+    assert read(tmp_path, f"date,close,pre_close,volume\n2024-01-{rows}\n", **settings)["close"] == closes
+
+
+@pytest.mark.parametrize(
+    ("column", "closes", "values"),
+    [
+        ("adj_factor", [11, 10, 10], [1, 1.1, 1.1]),
+        ("pre_close", [11, 10, 10], [11, 10, 10]),
+        ("adj close", [11, 11, 10], [11, 10, 10]),
+    ],
+)
+def test_a_store_is_linked_to_later_days_that_it_does_not_share(tmp_path, column, closes, values):
+    days = pa.table({"symbol": ["A"] * 3, "date": dates(3), "close": closes, column: values})
+    import_bars(days[:1], tmp_path / "bars.parquet")
+    assert import_bars(days[1:], tmp_path / "bars.parquet")["close"].to_pylist() == pytest.approx([10, 10, 10])
+
+
+@pytest.mark.parametrize(
+    "stamps", [("2024-03-28T00:00Z", "2024-03-31T23:00Z"), ("2024-03-27 23:00", "2024-03-31 23:00")]
+)
+def test_midnights_in_utc_need_a_zone(tmp_path, stamps):
+    text = "date,close\n" + "".join(f"{stamp},1\n" for stamp in stamps)
+    with pytest.raises(DataError, match=r"data\.timezone"):
+        read(tmp_path, text)
+    assert [str(day) for day in read(tmp_path, text, timezone="Europe/Paris")["date"]] == ["2024-03-28", "2024-04-01"]
+
+
+def test_units_and_near_misses_in_the_header(tmp_path):
+    assert read(tmp_path, "date,close,Volume (M)\n2024-01-02,5,32.7\n")["volume"] == pytest.approx([32.7e6])
+    assert read(tmp_path, "date,close,volume,turnover,amount\n2024-01-02,5,3,0.08,1500\n")["volume"] == [300]
+    with pytest.raises(DataError, match="unit of"):
+        read(tmp_path, "date,close,Volume (lots)\n2024-01-02,5,3\n")
+    with pytest.raises(DataError, match="it has 'schluss'"):
+        read(tmp_path, "date,close,Schluss\n2024-01-02,5,3\n", columns=("close=Schlus",))
+    with pytest.raises(DataError, match="not plain values"):
+        read_bars(pa.table({"date": dates(1), "close": [[1.0]]}), DataSettings())

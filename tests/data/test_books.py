@@ -151,6 +151,7 @@ CLOCKS = {
     "american": lambda at: at.strftime("%m/%d/%Y %I:%M:%S.%f %p"),
     "with offset": lambda at: at.strftime("%Y/%m/%d %H:%M:%S.%f %z"),
     "digits": lambda at: at.strftime("%Y%m%d%H%M%S%f")[:-3],
+    "seconds since midnight": lambda at: (at - at.normalize()).total_seconds(),
     "time of day": lambda at: at.strftime("%H:%M:%S.%f"),
 }
 
@@ -292,3 +293,26 @@ def test_china_days_agree_with_pandas(shared, name, clock):
     )
     at_two = raw[since_midnight <= 14 * 3600].iloc[-1]
     assert day.quotes[360 - day.first, :, 4].tolist() == at_two[["bp5", "bv5", "sp5", "sv5"]].tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "symbol"),
+    [
+        ("SH_600000_20240314", "SH_600000"),
+        ("20240314_600000", "600000"),
+        ("BRK_B-2024-03-14", "BRK_B"),
+        ("2024-03-14", "folder"),
+        ("2015_md_202403_20240314", "2015"),
+    ],
+)
+def test_the_symbol_in_a_files_name_and_a_stale_total(tmp_path, name, symbol):
+    (tmp_path / "folder").mkdir()
+    rows = [f"09:3{row}:05,10,{total},9,1,11,1" for row, total in enumerate((900_000, 100, 300, 700))]
+    paths = write(tmp_path / "folder", rows, "time,price,cum_volume,bp1,bv1,sp1,sv1", f"{name}.csv")
+    (day,) = read_books(paths, "XNYS", DataSettings())
+    assert (day.symbol, day.trades[:, 2].tolist()) == (symbol, [200, 400])
+
+
+def test_signed_sizes_all_count(tmp_path):
+    events = [(30 * row + 5, 10, size, (9, 1, 11, 1)) for row, size in enumerate((0, -300, 100))]
+    assert read_books(write(tmp_path, rows_of(events)), "XNYS", DataSettings())[0].trades[:, 2].tolist() == [300, 100]

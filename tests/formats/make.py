@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from benchmarks.inputs import raw_books
 from hrpm_jax import api
 from hrpm_jax.data.builtin import builtin_bars
-from tests.builders import raw_books
 
 if __name__ == "__main__":
     folder, bars = Path(sys.argv[1]), builtin_bars()[:3000]

@@ -15,7 +15,7 @@ import pyarrow.csv
 import pytest
 from flax import struct
 
-from hrpm_jax import config
+from hrpm_jax import api, config
 from hrpm_jax.allocation import backtest
 from hrpm_jax.cli import main
 from hrpm_jax.config import Settings
@@ -144,6 +144,8 @@ def test_another_runs_executor_can_be_used(inputs, out, tmp_path, capsys):
     words = ["--bars", inputs / "bars.csv", "--config", inputs / "small.toml", "--executor", out, "--out", tmp_path]
     assert hrpm("run", *words, "--portfolio.no-compare") == 0
     assert "comes from another run" in capsys.readouterr().out
+    assert api.load_executor(tmp_path).lot == 10
+    assert hrpm("run", *words[:4], "--out", tmp_path) == 2 and not (tmp_path / "executor.npz").exists()
     pd.testing.assert_frame_equal(*(pd.read_parquet(folder / "trades.parquet") for folder in (out, tmp_path)))
 
 

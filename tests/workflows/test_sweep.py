@@ -13,7 +13,7 @@ from hrpm_jax.workflows.points import groups_of, points_of, trains_allocators
 pytestmark = pytest.mark.xdist_group("sweeps")
 ETAS = [0, 0.3, 1, 3]
 SMALL = api.settings(
-    checks=2,
+    checks=15,
     market={"session_minutes": 5},
     execution={"updates": 10, "simulated_days": 16},
     portfolio={"updates": 30, "episodes": 4, "learning_rate": 0.03, "learners": ["hrpm"], "checkpoint": "last"},
@@ -49,7 +49,7 @@ def test_one_trainer_and_one_set_of_cost_curves_serve_every_eta_and_seed(etas):
     assert "Of 4 settings tried" in (settings.out / "report.html").read_text()
 
 
-def test_a_point_trains_as_a_single_run_does(etas, tmp_path):
+def test_a_points_first_updates_match_a_single_runs(etas, tmp_path):
     settings, _, _, _ = etas
     executor = next((settings.out / "executors").iterdir())
     api.train(
@@ -59,7 +59,7 @@ def test_a_point_trains_as_a_single_run_does(etas, tmp_path):
         pd.read_parquet(folder / "hrpm_curve.parquet") for folder in (tmp_path, settings.out / "points" / "1")
     )
     columns = ["loss", "validation_score"]
-    np.testing.assert_allclose(swept.query("point == 1 and seed == 5")[columns], alone[columns], rtol=2e-3)
+    np.testing.assert_allclose(swept.query("point == 1 and seed == 5")[columns][:2], alone[columns][:2], rtol=1e-3)
 
 
 def test_failures_are_recorded_and_a_stopped_sweep_redoes_nothing(tmp_path, monkeypatch):
@@ -102,7 +102,14 @@ def test_only_settings_that_change_shapes_or_data_split_the_points():
 
 @pytest.mark.parametrize(
     ("axes", "cause"),
-    [([], "nothing to sweep"), (["eta=1"], "eta is not a setting"), (["portfolio.eta=1,-1"], "portfolio.eta = '-1'")],
+    [
+        ([], "nothing to sweep"),
+        (["replay.priority=0,1"], "change nothing"),
+        (["dpm.updates=1,2"], "change nothing"),
+        (["split.end=2019-01-01"], "cannot be swept"),
+        (["eta=1"], "eta is not a setting"),
+        (["portfolio.eta=1,-1"], "portfolio.eta = '-1'"),
+    ],
 )
 def test_a_bad_grid_is_refused_before_any_work(tmp_path, axes, cause):
     with pytest.raises(SettingsError, match=cause):

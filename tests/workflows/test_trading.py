@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.inputs import raw_books
 from hrpm_jax import api
 from hrpm_jax.cli import main
 from hrpm_jax.data.builtin import bars_from_returns
@@ -13,7 +14,6 @@ from hrpm_jax.errors import DataError
 from hrpm_jax.market.recordings import Recordings
 from hrpm_jax.workflows.samples import draw_samples
 from hrpm_jax.workflows.trained import TrainedRun
-from tests.builders import raw_books
 
 pytestmark = pytest.mark.xdist_group("a run on books")
 STEP, SHARD = 60, 16
@@ -101,6 +101,8 @@ def test_the_live_executor_refuses_what_makes_no_sense(settings):
     order = executor.begin("sell", 50, 1e6, 0.01)
     with pytest.raises(DataError, match="crossed"):
         order.next([(10.1, 50)], [(10, 50)], 50, 5)
+    with pytest.raises(DataError, match="significant digits"):
+        order.next([(10.0333333333, 50)], [(10.1, 50)], 50, 5)
     assert order.next([(10, 50)], [(10.1, 50)], 30, 0) == ("sell", 30, None)
     with pytest.raises(DataError, match="steps_left"):
         order.next([(10, 50)], [(10.1, 50)], 30, 0)
@@ -122,7 +124,7 @@ def order_for(settings, tmp_path):
             tmp_path,
         )
         status = main(["orders", *map(str, paths), *words])
-        return status or pd.read_csv(next(tmp_path.glob("orders_after_*.csv")), dtype={"symbol": str}, index_col=0)
+        return status or pd.read_csv(next(tmp_path.glob("orders_*.csv")), dtype={"symbol": str}, index_col=0)
 
     return order_for
 
@@ -150,6 +152,12 @@ def test_orders_aim_for_the_weights_that_the_backtest_did(settings, order_for):
     orders = order_for("symbol,quantity\n", "--cash", "1e6", bars=bars)
     np.testing.assert_allclose(orders["target_weight"], weights["weight"][:3], atol=2e-6)
     assert orders["target_weight"].nunique() == 3
+
+
+def test_a_short_is_covered_and_a_longer_code_is_another_stock(order_for, capsys):
+    orders = order_for("symbol,quantity\nC,-2000\n0000001,10\nCASH,2e5\n")
+    assert orders["side"].tolist() == ["buy"] * 3 and orders["target_weight"].between(0.2, 0.5).all()
+    assert "as they are: 0000001." in capsys.readouterr().out
 
 
 def test_orders_name_stale_data_unknown_symbols_and_halts(order_for, capsys):
