@@ -1,21 +1,24 @@
 # Needs Python 3.11 or later and make. uv goes into .tools and installs the lock file into .venv.
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
+SYNC = UV_PROJECT_ENVIRONMENT=$(VENV) .tools/bin/uv sync --locked --inexact \
+	--python "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 
-.PHONY: setup peers run test test-slow lint bench
+.PHONY: setup peers run test test-slow test-install lint bench
 
-setup: .venv/installed
+setup: $(VENV)/installed
 
 .tools/bin/uv:
 	$(PYTHON) -m venv .tools
 	.tools/bin/python -m pip install --quiet "uv>=0.10"
 
-.venv/installed: pyproject.toml uv.lock | .tools/bin/uv
-	.tools/bin/uv sync --locked --inexact --python .tools/bin/python
+$(VENV)/installed: pyproject.toml uv.lock | .tools/bin/uv
+	$(SYNC)
 	touch $@
 
 peers: setup
-	.tools/bin/uv sync --locked --inexact --group peers --python .tools/bin/python
+	$(SYNC) --group peers
 
 run: setup
 	$(BIN)/hrpm run --out runs/builtin
@@ -25,6 +28,9 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -n 2 --dist loadgroup -m slow
+
+test-install:
+	PYTHON=$(PYTHON) tests/install.sh
 
 lint: setup
 	$(BIN)/ruff check .

@@ -32,7 +32,7 @@ def main(json: Path | None = None, updates: int = 20):
         "a loop": [Cohort.of([each], [seed]) for each in learners for seed in range(8)],
     }
     work = 32 * updates * learners[0].footprint.episodes
-    rows = [repeated(name, "episode", work, lambda own=own: train(own), 3)[0] for name, own in ways.items()]
+    rows = [repeated(name, "episode", work, lambda own=own: train(own), 5)[0] for name, own in ways.items()]
     columns = {
         "seconds": ("seconds", 1, ".2f"),
         "episodes a second": ("per_second", 1, ",.0f"),

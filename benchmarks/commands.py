@@ -62,14 +62,14 @@ def measure(size, folder, only):
             for each in ("cold", "warm")
         )
         yield warm | {"name": f"{name}, {size}", "cold_seconds": cold["seconds"], "peak_bytes": cold["peak_bytes"]}
-    if "pretrain" in only and runtime.cores() > 1:
+    if size == "small" and "pretrain" in only and runtime.cores() > 1:
         for seeds in (1, 8):
             for cores in (1, 2):
                 words = ["pretrain", "--books", folder / "cold" / "tapes", "--seeds", seeds, "--out"]
-                _, warm = (
-                    timed(folder, [*words, folder / f"{each}{seeds}{cores}"], folder / "pretrain", cores)
-                    for each in "ab"
+                timed(
+                    folder, [*words, folder / f"a{seeds}{cores}", "--execution.updates", 10], folder / "pretrain", cores
                 )
+                warm = timed(folder, [*words, folder / f"b{seeds}{cores}"], folder / "pretrain", cores)
                 yield warm | {"name": f"pretrain, {size}, {seeds} seeds, {cores} cores"}
 
 

@@ -42,7 +42,9 @@ def main(books: Path, json: Path | None = None, repeats: int = 3):
             )
         for path in (folder / "ours0").glob("*/*.parquet"):
             tape, twin = pq.read_table(path), pd.read_parquet(folder / "pandas0" / path.parent.name / path.name)
-            assert [own[0] for own in tape["bid_price"].to_pylist()] == twin["BP1"].fillna(0).tolist(), path
+            assert [own[0] for own in tape["bid_price"].to_pylist()] == twin.filter(like="BP").max(axis=1).fillna(
+                0
+            ).tolist(), path
     columns = {"seconds": ("seconds", 1, ".2f"), "rows a second": ("per_second", 1, ",.0f")}
     report(
         f"Importing {count:,} rows",

@@ -16,7 +16,9 @@ if __name__ == "__main__":
         for date, day in rows.groupby("date"):
             day = day[day["at"].between(*calendar.session_open_close(date))].sort_values("at", kind="stable")
             day = day.assign(snapshot=day["at"].dt.ceil(step), traded=day["volume"].diff())
-            sound = day[((day["BP1"] > 0) | (day["SP1"] > 0)) & ~((day["BP1"] >= day["SP1"]) & (day["SP1"] > 0))]
+            sound = day[
+                (day[["BP1", "BP2", "SP1", "SP2"]] > 0).any(axis=1) & ~((day["BP1"] >= day["SP1"]) & (day["SP1"] > 0))
+            ]
             tape = sound.drop_duplicates("snapshot", keep="last").set_index("snapshot")[levels].asfreq(step, "ffill")
             trades = (
                 day[day["traded"] > 0].groupby([day["snapshot"] - step, "lastPx"])["traded"].sum().reset_index(level=1)

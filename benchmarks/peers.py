@@ -44,11 +44,11 @@ def numpy_match(book, limit, quantity):
 def against_numpy(kernels):
     """NumPy only matches, at prices and sizes made beforehand. Ours also runs the rule and adds up costs."""
     ours, books = (
-        kernels.matching(16 * EPISODES),
-        jax.tree.map(lambda field: np.asarray(field)[:16], kernels.practice.validation.books),
+        kernels.matching(32 * EPISODES),
+        jax.tree.map(lambda field: np.asarray(field)[:32], kernels.practice.validation.books),
     )
     steps = [jax.tree.map(lambda field, step=step: field[:, step].copy(), books) for step in range(kernels.steps)]
-    rung, quantity = kernels.rng.integers(-2, 2, EPISODES), kernels.rng.integers(1, 5000, (16, EPISODES), np.int32)
+    rung, quantity = kernels.rng.integers(-2, 2, EPISODES), kernels.rng.integers(1, 5000, (32, EPISODES), np.int32)
     limits = [np.where(rung < 0, book.bids.price[:, -1 - rung], book.asks.price[:, rung]) for book in steps]
     theirs, fills = repeated(
         "NumPy matching",

@@ -101,10 +101,11 @@ class Kernels:
         return row | {"episodes": episodes}
 
     def grid(self, episodes=64):
-        windows = max(1, episodes // SETTINGS.execution.grid_points)
+        seeds = -(-episodes // 4096)
+        windows = max(1, episodes // seeds // SETTINGS.execution.grid_points)
         learner = GridLearner.of(replace(SETTINGS.execution, windows=windows), self.practice)
-        updates, in_flight = max(1, 160 // max(windows, 8)), learner.footprint.episodes
-        row, state = self._train("learner_states", "state, all actions", learner, 1, updates, self.steps, in_flight)
+        updates, in_flight = max(1, 160 // max(windows, 8)), seeds * learner.footprint.episodes
+        row, state = self._train("learner_states", "state, all actions", learner, seeds, updates, self.steps, in_flight)
         self.network = self.network or Bdq(
             self.practice.policy, jax.tree.map(lambda field: np.asarray(field)[0], state.params)
         )
@@ -170,10 +171,10 @@ class Kernels:
 
 
 def measure(kernels, episodes):
-    rows = [kernels.matmul(), kernels.simulation(episodes // 16), kernels.grid(), kernels.replay()]
+    rows = [kernels.matmul(), kernels.simulation(episodes // 32), kernels.grid(), kernels.replay()]
     rows += [kernels.matching(episodes), kernels.policy(episodes)]
     rows += [
-        each(max(episodes // 16, 1) * shared, shared)
+        each(max(episodes // 32, 1) * shared, shared)
         for each in (kernels.matching, kernels.policy)
         for shared in (8, 1)
     ]
@@ -186,10 +187,10 @@ def main(json: Path | None = None, episodes: int | None = None, repeats: int = 5
 
     Args:
         json: Where to write the results.
-        episodes: Orders in flight at 256 to a tape. None is 4,096 for each CPU core, and 131,072 for an accelerator.
+        episodes: Orders in flight at 256 to a tape. None is 8,192 for each CPU core, and 131,072 for an accelerator.
         repeats: Timed calls of each kernel, after one to warm up. The median is reported.
     """
-    episodes = max(episodes or jax.device_count() * (4096 if jax.default_backend() == "cpu" else 2**17), 256)
+    episodes = max(episodes or jax.device_count() * (8192 if jax.default_backend() == "cpu" else 2**17), 256)
     rows = measure(Kernels(repeats), episodes)
     report("Kernels, on simulated books", rows, COLUMNS, json)
     return rows

@@ -41,7 +41,9 @@ def compiled(name, unit, work, repeats, function, *arguments):
 
 def process(words, cores=None, **environment):
     """The seconds and peak memory of `python WORDS`, on the first few cores if they are counted."""
-    own = {name: value for name, value in os.environ.items() if name != "JAX_NUM_CPU_DEVICES"} | environment
+    own = {
+        name: value for name, value in os.environ.items() if name not in ("JAX_NUM_CPU_DEVICES", "XLA_FLAGS")
+    } | environment
     pin = cores and (lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores]))
     began = time.perf_counter()
     child = subprocess.Popen(

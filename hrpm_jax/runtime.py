@@ -15,11 +15,16 @@ def cores() -> int:
 
 def configure(cache: bool = True) -> None:
     """Use every core and its widest vectors, and keep compiled programs. Call it before importing JAX."""
-    if "xla_cpu_prefer_vector_width" not in (flags := os.environ.get("XLA_FLAGS", "")):
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512".strip()
+    flags = os.environ.get("XLA_FLAGS", "")
+    wanted = {"xla_cpu_prefer_vector_width": "512"}
     # A device for each core, so that work dealt out to devices runs on all of them.
     if "xla_force_host_platform_device_count" not in flags:
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores(), _MOST_CPU_DEVICES)))
+    if os.environ.get("JAX_NUM_CPU_DEVICES") == str(cores()):  # threads within an operation would only contend
+        wanted["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    os.environ["XLA_FLAGS"] = " ".join(
+        [*flags.split(), *(f"--{name}={value}" for name, value in wanted.items() if name not in flags)]
+    )
     if cache:
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("hrpm_jax"))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -96,6 +97,7 @@ def run_periods(
 
         def decide(allocator: Allocator, memory: Any, weights: Array) -> tuple[Any, Array]:
             memory, target = allocator.decide(memory, past_at(bars, day, allocator.lookback), weights)
+            chex.assert_equal_shape((target, weights), custom_message="a target has a weight for cash, then each stock")
             return memory, ledger.permitted(target, history.rules)
 
         weights = jnp.split(jax.vmap(ledger.weights, (0, None))(portfolios, bars.close.high[day]), ends[:-1])

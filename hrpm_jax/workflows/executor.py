@@ -15,6 +15,7 @@ from hrpm_jax.execution.bdq import Bdq, Policy
 from hrpm_jax.execution.grid import GridLearner
 from hrpm_jax.execution.practice import Practice
 from hrpm_jax.execution.replay import ReplayLearner
+from hrpm_jax.report.console import say
 from hrpm_jax.runs import checkpoints
 from hrpm_jax.runs.folder import check_stage, checkpoint_path, claim_stage, read_stages
 from hrpm_jax.workflows.loop import Course, Training, check_updates, load_best, train_cohort
@@ -100,7 +101,7 @@ def train_executor(study: Study, samples: Samples) -> Training:
     settings, dataset, identity = study.settings, study.dataset, executor_identity(study)
     check_stage(settings.out, "executor", identity)
     learners = functools.lru_cache(1)(executor_learners(study, samples))
-    learners(0)  # what it refuses is refused before the folder is claimed
+    episodes = learners(0)[0].footprint.episodes  # what it refuses is refused before the folder is claimed
     fitted = slice(study.split.train.start, study.split.validation.stop)
     real = (dataset.book_index >= 0)[fitted]
     claim_stage(
@@ -117,7 +118,12 @@ def train_executor(study: Study, samples: Samples) -> Training:
             for symbol, own in zip(dataset.symbols, real.T, strict=True)
         },
     )
-    return train_cohort(learners, executor_course(settings, identity, samples.train.shard_count))
+    course = executor_course(settings, identity, samples.train.shard_count)
+    training = train_cohort(learners, course)
+    seconds, scores = training.curve.seconds[-1], ", ".join(f"{-score:.2f}" for score in training.curve.chosen_score)
+    rate = episodes * course.marks[-1] * len(course.seeds) / seconds
+    say(f"Trained in {seconds:.1f} s, at {rate:,.0f} episodes a second. Validation markout by seed: {scores} bp.")
+    return training
 
 
 def read_executor(folder: Path) -> SavedExecutor:

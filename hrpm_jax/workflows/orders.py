@@ -56,7 +56,8 @@ def orders(given: OrdersSettings) -> pa.Table:
     changed: dict[str, Any] = {
         name: value for name, value in asdict(given.data).items() if value != getattr(Settings.data, name)
     }
-    data = replace(settings.data, **changed | {"real_moves": given.data.real_moves + settings.data.real_moves})
+    changed["real_moves"] = given.data.real_moves + settings.data.real_moves
+    data = replace(settings.data, **changed)
     settings, symbols = replace(settings, data=data, index=given.index), stage["symbols"]
     if given.strategy == "dueling_dqn" and stage["settings"]["index"] and not given.index:
         raise SettingsError("dueling_dqn was trained with an index, so it needs the latest as --index")

@@ -13,7 +13,7 @@ from hrpm_jax.errors import SettingsError
 from hrpm_jax.execution.bdq import Bdq, Policy
 from hrpm_jax.execution.evaluate import Costs, evaluate
 from hrpm_jax.execution.tuning import evaluate_tuned, tuned_rules
-from hrpm_jax.report.console import progress_bar, say, show_table
+from hrpm_jax.report.console import progress_bar, show_table
 from hrpm_jax.report.page import write_report
 from hrpm_jax.report.tables import execution_table
 from hrpm_jax.runs.folder import locked
@@ -37,8 +37,6 @@ def pretrain(settings: Settings) -> pa.Table:
 
 def pretrain_in(study: Study, samples: Samples, report: bool = True) -> pa.Table:
     training = train_executor(study, samples)
-    scores = ", ".join(f"{-score:.2f}" for score in training.curve.chosen_score)
-    say(f"Trained in {training.curve.seconds[-1]:.1f} s. Validation markout by seed: {scores} bp.")
     execution = compare_executors(study, training.best, samples)
     out = study.settings.out
     executor = load_executor(out, study).executor

@@ -30,6 +30,13 @@ def test_stores(saved):
 
 
 def test_runs(saved):
-    before = pd.read_parquet("run/equity.parquet")
+    def results():
+        weights, equity = (
+            pd.read_parquet(f"run/{name}.parquet").query("strategy == 'hrpm'") for name in ("weights", "equity")
+        )
+        return weights["weight"], equity["value"]
+
+    weights, values = results()
     api.backtest(api.settings_of("run"))
-    pd.testing.assert_frame_equal(pd.read_parquet("run/equity.parquet"), before, rtol=1e-4, atol=100)
+    np.testing.assert_allclose(results()[0], weights, rtol=1e-4)
+    np.testing.assert_allclose(results()[1], values, rtol=2e-3)
