@@ -163,7 +163,7 @@ class GridLearner:
         prices, sizes, kinds = policy.actions.prices(window.book), choice.sizes[1:], choice.kinds()
         own = prices[: len(kinds[0].prices)], prices[len(kinds[0].prices) :]
         best = [at_best(part, kind.prices) for part, kind in zip(own, kinds, strict=True)]
-        limits = [jnp.broadcast_to(price, remaining.shape) for price in prices] + [each for each in best for _ in sizes]
+        limits = [jnp.broadcast_to(price, remaining.shape) for price in prices + [each for each in best for _ in sizes]]
         lots = [kind.lots for kind in kinds for _ in kind.prices] + [*sizes, *sizes]
         children, later, skipped = devices.settled(
             (Child(jnp.stack(limits), jnp.stack(lots)), later, later.at(remaining)), always

@@ -33,6 +33,14 @@ def test_training_in_two_parts_is_the_same_as_in_one_and_seeds_differ(kind):
     )
 
 
+@pytest.mark.parametrize("kind", ["grid", "replay"])
+@pytest.mark.parametrize(("prices", "quantities"), [(2, 2), (3, 3), (33, 17)])
+def test_any_branch_sizes_can_be_trained(kind, prices, quantities):
+    learner = learner_of(kind, optimum.market(50, 2, 0), n_prices=prices, n_quantities=quantities)
+    state, _ = jax.eval_shape(lambda key: learner.update(learner.init(key)), jax.random.PRNGKey(0))
+    assert state.params["params"]["streams"]["bias"].shape == (1, 1 + prices + 2 * quantities)
+
+
 def test_networks_for_each_stock_learn_their_own_stocks_signal():
     # The mid follows the lean of the queues in one stock, and goes against it in the other.
     stocks = [optimum.market(300, drift, 0) for drift in (2, -2)]
