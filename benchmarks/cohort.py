@@ -16,7 +16,7 @@ from hrpm_jax.rl.cohort import Cohort
 from hrpm_jax.workflows.study import Study
 
 
-def main(json: Path | None = None, updates: int = 20):
+def main(json: Path | None = None, updates: int = 30):
     """Each starts, trains for `updates` and is validated. Both share one executor's cost curves, and compile once."""
     study = Study.of(Settings(), assemble(raw_bars(3000, 23)))
     arena = Arena.of(study.settings.portfolio, study.history, CurveBroker.costless(), study.split)
@@ -25,14 +25,17 @@ def main(json: Path | None = None, updates: int = 20):
     ]
 
     def train(cohorts):
-        return [jax.device_get(each.score(each.advance(each.init(), updates)[0].params)) for each in cohorts]
+        """As the training loop does, it fetches the state after each call."""
+        for cohort in cohorts:
+            state, _ = jax.device_get(cohort.advance(jax.device_get(cohort.init()), updates))
+            jax.device_get(cohort.score(state.params))
 
     ways = {
         "one program": [Cohort.of(learners, range(8))],
         "a loop": [Cohort.of([each], [seed]) for each in learners for seed in range(8)],
     }
     work = 32 * updates * learners[0].footprint.episodes
-    rows = [repeated(name, "episode", work, lambda own=own: train(own), 5)[0] for name, own in ways.items()]
+    rows = [repeated(name, "episode", work, lambda own=own: train(own), 3)[0] for name, own in ways.items()]
     columns = {
         "seconds": ("seconds", 1, ".2f"),
         "episodes a second": ("per_second", 1, ",.0f"),

@@ -3,6 +3,7 @@
 The books are a folder of files in the Taiwan layout: date, time as HMMSSmmm, lastPx, volume, BP1 and so on.
 """
 
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def main(books: Path, json: Path | None = None, repeats: int = 3):
         (folder / "tenfold").mkdir()
         for copy in range(10):
             for path in files:
-                (folder / "tenfold" / f"C{copy}{path.name}").symlink_to(path.resolve())
+                shutil.copyfile(path, folder / "tenfold" / f"C{copy}{path.name}")
         ours = ["-m", "hrpm_jax", "import", "books", "--exchange", "XTAI"]
         cases = {
             "ours": ([*ours, books, "--out"], count),
@@ -38,9 +39,15 @@ def main(books: Path, json: Path | None = None, repeats: int = 3):
             seconds = [run[case]["seconds"] for run in runs]
             row = {"name": case, "seconds": np.median(seconds), "spread": np.ptp(seconds) / np.median(seconds)}
             rows.append(
-                row | {"per_second": work / row["seconds"], "peak_bytes": max(run[case]["peak_bytes"] for run in runs)}
+                row
+                | {
+                    "per_second": work / row["seconds"],
+                    "peak_bytes": max(run[case]["peak_bytes"] or 0 for run in runs) or None,
+                }
             )
-        for path in (folder / "ours0").glob("*/*.parquet"):
+        tapes, tenfold = (list((folder / f"{case}0").glob("*/*.parquet")) for case in cases if case != "pandas")
+        assert len(tenfold) == 10 * len(tapes) > 0
+        for path in tapes:
             tape, twin = pq.read_table(path), pd.read_parquet(folder / "pandas0" / path.parent.name / path.name)
             assert [own[0] for own in tape["bid_price"].to_pylist()] == twin.filter(like="BP").max(axis=1).fillna(
                 0

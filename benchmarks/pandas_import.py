@@ -12,7 +12,7 @@ if __name__ == "__main__":
     for path in sorted(Path(sys.argv[1]).glob("*.csv*")):
         rows = pd.read_csv(path)
         milliseconds = rows["time"] // 10**7 * 3_600_000 + rows["time"] // 10**5 % 100 * 60_000 + rows["time"] % 10**5
-        rows["at"] = (pd.to_datetime(rows["date"]) + pd.to_timedelta(milliseconds, "ms")).dt.tz_localize(calendar.tz)
+        rows["at"] = (pd.to_datetime(rows["date"]) + pd.to_timedelta(milliseconds, "ms")).dt.tz_localize("Asia/Taipei")
         for date, day in rows.groupby("date"):
             day = day[day["at"].between(*calendar.session_open_close(date))].sort_values("at", kind="stable")
             day = day.assign(snapshot=day["at"].dt.ceil(step), traded=day["volume"].diff())
@@ -20,9 +20,8 @@ if __name__ == "__main__":
                 (day[["BP1", "BP2", "SP1", "SP2"]] > 0).any(axis=1) & ~((day["BP1"] >= day["SP1"]) & (day["SP1"] > 0))
             ]
             tape = sound.drop_duplicates("snapshot", keep="last").set_index("snapshot")[levels].asfreq(step, "ffill")
-            trades = (
-                day[day["traded"] > 0].groupby([day["snapshot"] - step, "lastPx"])["traded"].sum().reset_index(level=1)
-            )
+            trades = day[day["traded"] > 0].groupby(["snapshot", "lastPx"], as_index=False)["traded"].sum()
             out = Path(sys.argv[2], path.name.split("_")[0], f"{date}.parquet")
             out.parent.mkdir(parents=True, exist_ok=True)
-            tape.join(trades.groupby(level=0).agg(list)).to_parquet(out, compression="zstd")
+            tape.to_parquet(out, compression="zstd")
+            trades.to_parquet(out.with_suffix(".trades"), compression="zstd")

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import resource
 import subprocess
 import sys
 import time
@@ -52,10 +53,10 @@ def process(words, cores=None, **environment):
     errors, (_, status, usage) = child.stderr.read(), os.wait4(child.pid, 0)
     if status:
         raise RuntimeError(f"{words} failed:\n{errors.decode()}")
-    return {
-        "seconds": time.perf_counter() - began,
-        "peak_bytes": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
-    }
+    # A child starts with its parent's peak, so one that does not pass it has no figure of its own.
+    known = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) if known else None
+    return {"seconds": time.perf_counter() - began, "peak_bytes": peak}
 
 
 def machine():

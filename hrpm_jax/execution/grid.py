@@ -22,6 +22,8 @@ from hrpm_jax.execution.practice import Lesson, Practice, Task
 from hrpm_jax.market.tape import Tape, facing, levels_first
 from hrpm_jax.rl.learner import Adam, Footprint, State
 
+_ENOUGH_STATES = 2000
+"""A processor works a window of this many faster alone than beside others."""
 _VALUE_WEIGHT = 0.1
 _LARGEST_TARGET = 5.0
 """In step volatilities. How ruinous a ruinous action is does not matter, and must not use up the network."""
@@ -57,9 +59,10 @@ class GridLearner:
     def of(settings: ExecutionSettings, practice: Practice) -> "GridLearner":
         adam, points = Adam.of(settings.learning_rate, settings.weight_decay, settings.updates), settings.grid_points
         what = f"one window of {practice.terms.span:,} steps by {points} execution.grid_points"
-        return GridLearner(
-            practice, adam, settings.windows, points, devices.in_flight(_window_bytes(practice, points), what)
-        )
+        in_flight = devices.in_flight(_window_bytes(practice, points), what)
+        if jax.default_backend() == "cpu" and practice.terms.span * points >= _ENOUGH_STATES:
+            in_flight = 1
+        return GridLearner(practice, adam, settings.windows, points, in_flight)
 
     @property
     def states_per_update(self) -> int:
