@@ -12,7 +12,7 @@ KINDS = {
     "imports": ("importlib._bootstrap",),
     "compiling": ("jax/_src/compiler.py",),
     "tracing": ("trace_to_jaxpr", "lower_jaxpr_to_module", "_infer_params", "eval_shape"),
-    "device": ("jax/_src/array.py", "block_until_ready", "pxla.py:__call__"),
+    "computing": ("jax/_src/array.py", "block_until_ready", "pxla.py:__call__"),
     "report": ("hrpm_jax/report/",),
     "data": ("hrpm_jax/data/", "market/record", "workflows/importing", "pyarrow/"),
 }
