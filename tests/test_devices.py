@@ -92,8 +92,11 @@ def test_one_device_four_devices_and_two_hosts_agree(tmp_path):
         json.loads((tmp_path / f"{name}.json").read_text()) for name in ("one_0", "four_0", "hosts_0", "hosts_1")
     )
     assert [(each["devices"], each["loaded"]) for each in (one, *others)] == [(1, 34), (4, 36), (2, 18), (2, 18)]
+    # Rounding can tip a state's fill or greedy action. One window counted twice would be many times this.
     for other in others:
-        np.testing.assert_allclose(other["gradients"], one["gradients"], rtol=1e-3, atol=1e-6)
+        assert other["gradients"][0] == pytest.approx(one["gradients"][0], rel=2e-3)  # the loss
+        ours, theirs = (np.array(each["gradients"][1:]) for each in (one, other))
+        assert np.linalg.norm(theirs - ours) < 0.01 * np.linalg.norm(ours)
     for name, columns in {
         "execution": "markout_bps",
         "weights": "weight",
