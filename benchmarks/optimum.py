@@ -1,7 +1,7 @@
 """Both learners on a generated market whose optimum is known exactly, by dynamic programming.
 
 At each step, independently: the spread is narrow or wide; the queues lean one way, and the mid then drifts
-that way by `drift`; and with even odds a few lots reach an order resting at the touch.
+that way by `drift`; and with even odds a few lots reach an order resting at the touch. Orders last one step.
 """
 
 import itertools
@@ -14,16 +14,18 @@ import numpy as np
 from flax import struct
 
 from hrpm_jax.config import Settings, override
-from hrpm_jax.execution.bdq import Bdq
+from hrpm_jax.execution.agents.bdq import Bdq
+from hrpm_jax.execution.agents.grid import GridLearner
+from hrpm_jax.execution.agents.replay import ReplayLearner
+from hrpm_jax.execution.agents.training_set import TrainingSet
+from hrpm_jax.execution.baselines import Twap
+from hrpm_jax.execution.env import Child, ExecutionParams, Order
 from hrpm_jax.execution.evaluate import over_tapes
-from hrpm_jax.execution.grid import GridLearner
-from hrpm_jax.execution.orders import Child, Order, Terms, rollout
-from hrpm_jax.execution.practice import Practice
-from hrpm_jax.execution.replay import ReplayLearner
-from hrpm_jax.execution.rules import Twap
+from hrpm_jax.execution.rollout import rollout
+from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.execution.tuning import tuned_rules
 from hrpm_jax.market.matching import MARKET
-from hrpm_jax.market.tape import Book, Levels, Tape
+from hrpm_jax.market.tape import Book, Flow, Levels, Tape
 from hrpm_jax.market.wide import Wide
 from hrpm_jax.report.console import show_table
 from hrpm_jax.stats.gates import Trials
@@ -33,7 +35,7 @@ STEPS, QUANTITY, REACHING = 24, 240, 6
 STEP_VOLUME, STEP_VOLATILITY = 100.0, 4.0
 HALF_SPREADS, LEANS = (1, 3), (-1, 1)
 SIZE = QUANTITY / (STEP_VOLUME * STEPS)
-TERMS = Terms(jnp.int32(0), jnp.int32(10), jnp.float32(1), STEPS)
+PARAMS = ExecutionParams(jnp.int32(0), jnp.int32(10), jnp.float32(1), STEPS, keep_queue=False)
 SETTINGS = override(
     Settings(),
     {
@@ -66,10 +68,21 @@ def market(days, drift, seed):
         return (Levels(price.astype(np.float32), lots.astype(np.int32)) for lots in (size, traded))
 
     (bids, sold), (asks, bought) = side(-1), side(1)
-    books = Book(mid[..., 0].astype(np.float32), 2.0 * half[..., 0].astype(np.float32), bids, asks, sold, bought)
-    rest = (0, STEPS, Wide.of(1.0), STEP_VOLUME, STEP_VOLATILITY, np.linspace(0, 1, STEPS + 1), 0, False)
+    books = Book(mid[..., 0].astype(np.float32), 2.0 * half[..., 0].astype(np.float32), bids, asks)
+    flow = Flow(sold, bought, bids.size - sold.size, asks.size - bought.size)
+    rest = (
+        np.zeros(STEPS + 1),
+        0,
+        STEPS,
+        Wide.of(1.0),
+        STEP_VOLUME,
+        STEP_VOLATILITY,
+        np.linspace(0, 1, STEPS + 1),
+        0,
+        False,
+    )
     stacked = jax.tree.map(lambda field: jnp.broadcast_to(jnp.asarray(field), (days, *np.shape(field))), rest)
-    return jax.device_put(Tape(books, *stacked))
+    return jax.device_put(Tape(books, flow, None, *stacked))
 
 
 def solve(drift):
@@ -109,29 +122,30 @@ def trial(executor, tapes):
     """The mean markout per lot, and the share of the lots taken when the queues leaned the order's way."""
 
     def on(tape, side):
-        outcome, fills = rollout(executor, tape, side, Order(jnp.int32(QUANTITY), 0, STEPS), TERMS)
+        outcome, results = rollout(executor, tape, side, Order(jnp.int32(QUANTITY), 0, STEPS), PARAMS)
         leaning = side * (tape.books.bids.size[:, 0] - tape.books.asks.size[:, 0]) > 0
-        return outcome.markout / QUANTITY, (fills.taken * leaning).sum(), fills.taken.sum()
+        return outcome.markout / QUANTITY, (results.fill.taken * leaning).sum(), results.fill.taken.sum()
 
     markout, leaning, taken = jax.tree.map(jnp.mean, over_tapes(on, tapes))
     return markout, leaning / taken
 
 
 def learned(learner, drift):
-    practice = Practice.of(SETTINGS, market(2000, drift, 0), market(500, drift, 1), TERMS, 1)
+    training_set = TrainingSet.of(SETTINGS, market(2000, drift, 0), market(500, drift, 1), PARAMS, 1)
     own, build = (SETTINGS.execution, GridLearner) if learner == "grid" else (SETTINGS.replay, ReplayLearner)
     with tempfile.TemporaryDirectory() as folder:
         marks = check_updates(own.updates, 10)
         best = train_cohort(
-            lambda _: [build.of(own, practice)],
+            lambda _: [build.of(own, training_set)],
             Course(Path(folder) / "executor.npz", [0], marks, 1.0, {}, trials=Trials()),
         ).best
-    return Bdq(practice.policy, jax.tree.map(lambda field: field[0], best))
+    return Bdq(training_set.policy, jax.tree.map(lambda field: field[0], best))
 
 
 def passive(drift):
     return jax.tree.map(
-        lambda field: field[0], tuned_rules(market(500, drift, 0), np.float32([SIZE]), TERMS)["passive"]
+        lambda field: field[0],
+        tuned_rules(market(500, drift, 0), np.float32([SIZE]), PARAMS, Schedule.of(SETTINGS.execution))["passive"],
     )
 
 

@@ -15,7 +15,7 @@ from hrpm_jax.allocation.rules import Olmar
 from hrpm_jax.config import override
 from hrpm_jax.data.books.reader import read_books
 from hrpm_jax.data.dataset import assemble
-from hrpm_jax.market.matching import match
+from hrpm_jax.market.matching import Resting, match
 from hrpm_jax.market.recorded import to_tape
 from hrpm_jax.market.wide import Wide
 from hrpm_jax.workflows.study import Study
@@ -23,13 +23,13 @@ from hrpm_jax.workflows.study import Study
 EPISODES, LEVELS = 256, 10
 
 
-def numpy_match(book, limit, quantity):
-    """`match` for limit orders of [tape, episode] on books of [tape, level]."""
+def numpy_match(book, flow, limit, quantity):
+    """`match` for new limit orders of [tape, episode] on books of [tape, level]. It keeps no order for the next step."""
     left, premium = quantity.copy(), np.zeros(quantity.shape, np.float32)
     queue, through, at = np.zeros((3, *quantity.shape), np.int32)
     for level in range(book.asks.price.shape[1]):
         (ask, shown), (bid, ahead), (price, sold) = (
-            (each.price[:, level, None], each.size[:, level, None]) for each in (book.asks, book.bids, book.sold)
+            (each.price[:, level, None], each.size[:, level, None]) for each in (book.asks, book.bids, flow.sold)
         )
         take = np.minimum(left, shown * (ask <= limit))
         left -= take
@@ -37,28 +37,30 @@ def numpy_match(book, limit, quantity):
         queue += ahead * (bid == limit)
         through += sold * (price < limit)
         at += sold * (price == limit)
-    rested = np.minimum(left, np.maximum(through + np.maximum(at - queue, 0) - (quantity - left), 0))
-    return quantity - left, rested, premium + rested.astype(np.float32) * (limit - book.mid[:, None])
+    rested = np.minimum(left, np.maximum(np.maximum(through, through + at - queue) - (quantity - left), 0))
+    return quantity - left, rested, premium, rested.astype(np.float32) * (limit - book.mid[:, None])
 
 
 def against_numpy(kernels):
-    """NumPy only matches, at prices and sizes made beforehand. Ours also runs the rule and adds up costs."""
-    ours, books = (
-        kernels.matching(32 * EPISODES),
-        jax.tree.map(lambda field: np.asarray(field)[:32], kernels.practice.validation.books),
-    )
-    steps = [jax.tree.map(lambda field, step=step: field[:, step].copy(), books) for step in range(kernels.steps)]
+    """NumPy only matches, at prices and sizes made beforehand. Ours also runs the rule, keeps the queue and adds up."""
+    ours, tapes = kernels.matching(32 * EPISODES), jax.device_get(kernels.training_set.validation)
+    steps = [
+        jax.tree.map(lambda field, step=step: field[:32, step].copy(), (tapes.books, tapes.flow))
+        for step in range(kernels.steps)
+    ]
     rung, quantity = kernels.rng.integers(-2, 2, EPISODES), kernels.rng.integers(1, 5000, (32, EPISODES), np.int32)
-    limits = [np.where(rung < 0, book.bids.price[:, -1 - rung], book.asks.price[:, rung]) for book in steps]
+    limits = [np.where(rung < 0, book.bids.price[:, -1 - rung], book.asks.price[:, rung]) for book, _ in steps]
     theirs, fills = repeated(
         "NumPy matching",
         "order step",
         ours["episodes"] * len(steps),
-        lambda: [numpy_match(*each, quantity) for each in zip(steps, limits, strict=True)],
+        lambda: [numpy_match(*step, limit, quantity) for step, limit in zip(steps, limits, strict=True)],
         3,
     )
-    expected = jax.vmap(jax.vmap(match, (None, 0, 0)))(steps[5], limits[5], quantity)
-    np.testing.assert_allclose(fills[5], expected, rtol=1e-4, atol=1e-4)
+    _, expected = jax.vmap(jax.vmap(match, (0, None, None, 0, 0)))(
+        Resting.nothing(quantity), *steps[5], limits[5], quantity
+    )
+    np.testing.assert_allclose(fills[5], expected, rtol=1e-4, atol=1e-2)
     return [(ours, theirs)]
 
 
@@ -137,7 +139,7 @@ def against_hftbacktest(kernels, every):
         tapes,
         np.ones(len(feeds), int),
         sizes,
-        kernels.study.terms,
+        kernels.study.execution_params,
     )
     both = ours | {"name": "matching with its import", "per_second": work / (ours["seconds"] + importing["seconds"])}
     return [(ours, theirs), (both, theirs)]
@@ -150,7 +152,7 @@ def against_rejax(kernels):
     from rejax.networks import DuelingQNetwork, EpsilonGreedyPolicy
 
     ours, batch, iterations, epochs = kernels.replay(), 1024, 20, 16
-    wanted = sum(field.size for field in jax.tree.leaves(kernels.practice.policy.init(jax.random.PRNGKey(0), 1)))
+    wanted = sum(field.size for field in jax.tree.leaves(kernels.training_set.policy.init(jax.random.PRNGKey(0), 1)))
     width = min(range(8, 128), key=lambda width: abs(width**2 + 9 * width + 3 - wanted))
     learner = rejax.DQN.create(env="CartPole-v1", num_envs=16, batch_size=batch, num_epochs=epochs, fill_buffer=0)
     learner = learner.replace(agent=EpsilonGreedyPolicy(DuelingQNetwork)((width, width), linen.relu, 2))

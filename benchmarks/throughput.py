@@ -22,20 +22,22 @@ from hrpm_jax.allocation.reinforce import Reinforce
 from hrpm_jax.config import Settings
 from hrpm_jax.data.builtin import builtin_bars
 from hrpm_jax.data.dataset import assemble
-from hrpm_jax.execution.bdq import Bdq
+from hrpm_jax.execution.agents.bdq import Bdq
+from hrpm_jax.execution.agents.grid import GridLearner
+from hrpm_jax.execution.agents.replay import ReplayLearner
+from hrpm_jax.execution.agents.training_set import TrainingSet
+from hrpm_jax.execution.baselines import Passive, Pegged
 from hrpm_jax.execution.evaluate import order_of_size, tapes_in_flight
-from hrpm_jax.execution.grid import GridLearner
-from hrpm_jax.execution.orders import rollout
-from hrpm_jax.execution.practice import Practice
-from hrpm_jax.execution.replay import ReplayLearner
-from hrpm_jax.execution.rules import Passive
+from hrpm_jax.execution.rollout import rollout
+from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.rl.cohort import Cohort
 from hrpm_jax.workflows.samples import Sample
 from hrpm_jax.workflows.study import Study
 
 KEY, SETTINGS = jax.random.PRNGKey(0), Settings()
-RULE = Passive(np.float32(0), np.float32(2), np.float32(0.02))
+RULE = Passive(Schedule.of(SETTINGS.execution), *np.float32([0, 2, 0.25]))
 """Its limit price and size depend on each order's own progress, so no match is shared."""
+PEGGED = Pegged(RULE.schedule, *np.float32([-1, 32, 1, 0.8, 0.8]))
 COLUMNS = {
     "unit": ("unit", 1, ""),
     "per second": ("per_second", 1, ",.0f"),
@@ -47,9 +49,9 @@ COLUMNS = {
 }
 
 
-def work_orders(executor, tapes, sides, sizes, terms):
+def work_orders(executor, tapes, sides, sizes, params):
     def one_tape(tape, side, sizes):
-        return jax.vmap(lambda size: rollout(executor, tape, side, order_of_size(tape, size, terms), terms)[0])(sizes)
+        return jax.vmap(lambda size: rollout(executor, tape, side, order_of_size(tape, size, params), params)[0])(sizes)
 
     return devices.spread(one_tape, tapes_in_flight(tapes, sizes.shape[1]))(tapes, sides, sizes)
 
@@ -61,8 +63,8 @@ class Kernels:
         self.repeats, self.rng = repeats, np.random.default_rng(0)
         self.study, wide = (Study.of(SETTINGS, assemble(bars)) for bars in (builtin_bars(), raw_bars(1500, 23)))
         self.arena = Arena.of(SETTINGS.portfolio, wide.history, CurveBroker.costless(), wide.split)
-        self.steps, tapes = self.study.terms.span, self._sample(256).dealt
-        self.practice, self.network = Practice.of(SETTINGS, tapes, tapes, self.study.terms, 8), None
+        self.steps, tapes = self.study.execution_params.span, self._sample(256).dealt
+        self.training_set, self.network = TrainingSet.of(SETTINGS, tapes, tapes, self.study.execution_params, 8), None
 
     def _sample(self, count):
         return Sample(self.study, self.rng.integers(30, 1500, count), self.rng.integers(8, size=count))
@@ -89,10 +91,10 @@ class Kernels:
     def simulation(self, episodes):
         def totals_of(history, days, stocks):
             def one(day, stock):
-                books = history.tape(KEY, day, stock).books
-                return sum(field.astype(jnp.float32).mean() for field in jax.tree.leaves(books))
+                tape = history.tape(KEY, day, stock)
+                return sum(field.astype(jnp.float32).mean() for field in jax.tree.leaves((tape.books, tape.flow)))
 
-            return devices.spread(one, tapes_in_flight(self.practice.validation))(days, stocks)
+            return devices.spread(one, tapes_in_flight(self.training_set.validation))(days, stocks)
 
         sample = self._sample(episodes)
         arguments = totals_of, self.study.history, sample.days, sample.stocks
@@ -103,18 +105,18 @@ class Kernels:
     def grid(self, episodes=64):
         seeds = -(-episodes // 4096)
         windows = max(1, episodes // seeds // SETTINGS.execution.grid_points)
-        learner = GridLearner.of(replace(SETTINGS.execution, windows=windows), self.practice)
+        learner = GridLearner.of(replace(SETTINGS.execution, windows=windows), self.training_set)
         updates, in_flight = max(1, 160 // max(windows, 8)), seeds * learner.footprint.episodes
         row, state = self._train("learner_states", "state, all actions", learner, seeds, updates, self.steps, in_flight)
         self.network = self.network or Bdq(
-            self.practice.policy, jax.tree.map(lambda field: np.asarray(field)[0], state.params)
+            self.training_set.policy, jax.tree.map(lambda field: np.asarray(field)[0], state.params)
         )
         return row
 
     def replay(self, episodes=128):
         episodes, seeds = min(episodes, 2**16), jax.device_count()
         learner = ReplayLearner.of(
-            replace(SETTINGS.replay, episodes=episodes, batch=min(4 * episodes, 2**16)), self.practice
+            replace(SETTINGS.replay, episodes=episodes, batch=min(4 * episodes, 2**16)), self.training_set
         )
         each, updates = self.steps * learner.rule.batch / episodes, max(2, 2**15 // max(episodes, 128))
         return self._train("replay_samples", "gradient sample", learner, seeds, updates, each, episodes * seeds)[0]
@@ -124,7 +126,13 @@ class Kernels:
         sample = self._sample(episodes // shared)
         tapes = sample.dealt if len(sample) >= jax.device_count() else jax.device_put(sample.tapes())
         sizes = np.float32(10 ** self.rng.uniform(-3, -1, (len(tapes.first), shared)))
-        arguments = jax.device_put(executor), tapes, self.rng.choice([-1, 1], len(sizes)), sizes, self.study.terms
+        arguments = (
+            jax.device_put(executor),
+            tapes,
+            self.rng.choice([-1, 1], len(sizes)),
+            sizes,
+            self.study.execution_params,
+        )
         row, outcome = self._time(name, "order step", sizes.size, self.steps, work_orders, *arguments)
         assert not outcome.unfilled.any() and np.isfinite(outcome.markout).all()
         return row | {"episodes": sizes.size}
@@ -172,7 +180,11 @@ class Kernels:
 
 def measure(kernels, episodes, learner_scale):
     rows = [kernels.matmul(), kernels.simulation(episodes // 32), kernels.grid(), kernels.replay()]
-    rows += [kernels.matching(episodes), kernels.policy(episodes)]
+    rows += [
+        kernels.matching(episodes),
+        kernels.orders("pegged_steps", PEGGED, episodes, 256),
+        kernels.policy(episodes),
+    ]
     rows += [
         each(max(episodes // 32, 1) * shared, shared)
         for each in (kernels.matching, kernels.policy)

@@ -14,11 +14,12 @@ from hrpm_jax.allocation.portfolio import Allocator, Memoryless, Past, in_propor
 from hrpm_jax.config import DataSettings, OrdersSettings, Settings
 from hrpm_jax.data.split import require_days
 from hrpm_jax.errors import UserError
-from hrpm_jax.execution.environment import OrderEnv
+from hrpm_jax.execution.agents.training_set import TrainingSet
+from hrpm_jax.execution.baselines import Twap
+from hrpm_jax.execution.env import Child, Order
+from hrpm_jax.execution.episodes import OrderEnv
 from hrpm_jax.execution.live import LimitOrder, LiveExecutor
-from hrpm_jax.execution.orders import Child, Executor, Order
-from hrpm_jax.execution.practice import Practice
-from hrpm_jax.execution.rules import Twap
+from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.market.matching import MARKET
 from hrpm_jax.market.tape import Book, Tape
 from hrpm_jax.runs.folder import check_stage, read_stages
@@ -103,14 +104,16 @@ def load_executor(out: Path | str) -> LiveExecutor:
         stage["levels"],
         own["market"]["lot"],
         symbols,
+        own["execution"]["keep_queue"],
+        own["execution"].get("max_participation"),
     )
 
 
 def order_env(data: Study, days: Literal["train", "validation", "test"] = "train") -> OrderEnv:
     """The executor's environment, on up to a shard of one part's tapes."""
     tapes = jax.device_put(getattr(draw_samples(data), days).spread_out(data.shard_tapes).tapes())
-    practice = Practice.of(data.settings, tapes, tapes, data.terms, len(data.dataset.symbols))
-    return OrderEnv(jax.device_put(jax.device_get(practice)))
+    training_set = TrainingSet.of(data.settings, tapes, tapes, data.execution_params, len(data.dataset.symbols))
+    return OrderEnv(jax.device_put(jax.device_get(training_set)))
 
 
 def portfolio_env(data: Study, periods: int = 20, executor: Executor | None = None) -> PortfolioEnv:

@@ -75,6 +75,8 @@ class DataSettings(_Section):
 
     step_seconds: Annotated[int, Field(ge=1, le=3600)] = 30
     """Seconds between the executor's decisions. Imported tapes serve any multiple of their own step."""
+    latency_ms: Annotated[int, Field(ge=0, le=3_600_000)] = 0
+    """Milliseconds from the book that a decision sees to the one that its order meets. Tapes are imported with it."""
     levels: Annotated[int, Field(ge=1, le=50)] = 10
     """The most book levels kept on each side."""
     format: str | None = None
@@ -112,6 +114,12 @@ class DataSettings(_Section):
     extra_columns: Annotated[tuple[str, ...], Field(max_length=256)] = ()
     """Other columns of the bars, such as fundamentals, for the learned allocators to see as of each close."""
 
+    def __post_init__(self) -> None:
+        if self.latency_ms >= 1000 * self.step_seconds > 0:
+            raise SettingsError(
+                f"data.latency_ms = {self.latency_ms} must be shorter than a step of {self.step_seconds} seconds"
+            )
+
 
 @dataclass(frozen=True)
 class SplitSettings(_Section):
@@ -135,6 +143,12 @@ class MarketSettings(_Section):
     """Fraction of the notional, paid on buys and on sells."""
     sales_tax: Annotated[float, Field(ge=0, le=0.1)] = 0.0
     """Fraction of the notional, paid on sells only."""
+    maker_fee: Annotated[float, Field(ge=-0.01, le=0.01)] = 0.0
+    """Fraction of the notional, paid beside the commission on fills that rested. A rebate is negative."""
+    taker_fee: Annotated[float, Field(ge=-0.01, le=0.01)] = 0.0
+    """The same on fills that crossed the spread."""
+    tick: Positive | None = None
+    """The price step of simulated books, in the bars' units. None reads it from each stock's recent prices."""
     price_limit: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The largest daily move allowed, as a fraction of the last close. Simulated books obey it."""
     max_participation: Annotated[float, Field(gt=0, le=1)] = 0.1
@@ -271,6 +285,10 @@ class ExecutionSettings(_Section):
     """Trading minutes from the open to the start of the trading window."""
     window_minutes: Positive | None = None
     """Length of the trading window. None runs to the close."""
+    keep_queue: bool = True
+    """Whether an order that is left at its price keeps its place. If not, it lasts one step, as in the paper."""
+    max_participation: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The most that an order may have filled or working, as a share of the market's volume since it started."""
     band: Annotated[float, Field(gt=0, le=1)] = 0.1
     """How far fills may run from the schedule, as a fraction of the order. 1 sets no limit."""
     risk_aversion: Annotated[float, Field(ge=0, le=2500)] = 0.0
@@ -306,7 +324,7 @@ class ExecutionSettings(_Section):
     sizes: Sizes = (0.001, 0.01, 0.05)
     """Order sizes on which executors are compared, as fractions of daily volume."""
     shard_steps: Annotated[int, Field(ge=1, le=10**10)] = 2_000_000
-    """The most steps of tapes on the devices at once, at up to 700 bytes each. A larger store is read in shards."""
+    """The most steps of tapes on the devices at once, at about 400 bytes each. A larger store is read in shards."""
     simulated_days: Annotated[int, Field(ge=1, le=100_000)] = 512
     """The most simulated stock-days, up to a million steps, in each of training and testing. Validation has 1/4."""
 

@@ -57,11 +57,11 @@ def require(size: float, what: str) -> None:
         )
 
 
-def in_flight(size: float, what: str) -> int:
-    """How many items to work on at once, if each needs `size` bytes."""
+def in_flight(size: float, what: str, cached: float | None = None) -> int:
+    """How many items to work on at once, if each needs `size` bytes, of which `cached` compete for a CPU's cache."""
     require(size, what)
-    room = min(memory_bytes() / 4, _CPU_WORKING_BYTES if jax.default_backend() == "cpu" else np.inf)
-    return max(1, int(room // size))
+    most = _CPU_WORKING_BYTES // (cached or size) if jax.default_backend() == "cpu" else np.inf
+    return max(1, int(min(memory_bytes() / 4 // size, most)))
 
 
 @functools.cache
@@ -189,8 +189,8 @@ def whole(arrays: Any) -> Any:
     return arrays if _shares() == 1 else jax.lax.with_sharding_constraint(arrays, NamedSharding(_mesh(), _WHOLE))
 
 
-def settled(arrays: Any, always: jax.Array) -> Any:
-    """The same arrays, worked out once. XLA's CPU backend would otherwise repeat the work for each use of them.
+def barrier(arrays: Any, always: jax.Array) -> Any:
+    """The same arrays, computed once. XLA's CPU backend otherwise recomputes a fused result for each consumer.
 
     A branch stops that, if the compiler cannot see that `always` is true. Accelerators need none, and pay for one.
     """

@@ -6,7 +6,7 @@ import gymnasium
 import jax
 import numpy as np
 
-from hrpm_jax.execution.environment import OrderEnv
+from hrpm_jax.execution.episodes import OrderEnv
 
 _BOUND = 1e4
 """Features are of about unit size. Observations are held within this, since a space needs bounds."""

@@ -21,7 +21,7 @@ def configure(cache: bool = True) -> None:
     if "xla_force_host_platform_device_count" not in flags:
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores(), _MOST_CPU_DEVICES)))
     if os.environ.get("JAX_NUM_CPU_DEVICES") == str(cores()):  # threads within an operation would only contend
-        wanted["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+        wanted["xla_disable_hlo_passes"] = "cpu-parallel-spec-assigner"
     os.environ["XLA_FLAGS"] = " ".join(
         [*flags.split(), *(f"--{name}={value}" for name, value in wanted.items() if name not in flags)]
     )

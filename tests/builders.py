@@ -8,14 +8,16 @@ import pyarrow as pa
 from hrpm_jax.config import Settings, override
 from hrpm_jax.data.books.tapes import BookDay
 from hrpm_jax.data.dataset import assemble
-from hrpm_jax.execution.orders import Terms
+from hrpm_jax.execution.env import ExecutionParams
 from hrpm_jax.market.bars import extra_scales
 from hrpm_jax.market.history import build_history
+from hrpm_jax.market.matching import MARKET, Resting, match
 from hrpm_jax.market.recordings import Recordings
-from hrpm_jax.market.tape import Book, Levels, Tape
+from hrpm_jax.market.tape import Book, Flow, Levels, Tape
 from hrpm_jax.market.wide import Wide
 
 LEVELS = 5
+_match = jax.jit(match)
 NO_IMPACT = {"pace_charge": 0, "size_charge": 0}
 
 
@@ -29,35 +31,39 @@ def levels(pairs, filler=0.0):
     return Levels(np.array([p for p, _ in pairs], np.float32), np.array([s for _, s in pairs], np.int32))
 
 
-def book(bids, asks, trades=(), tick=1.0):
-    """One step, from lists of (price, size)."""
+def book(bids, asks, tick=1.0):
+    """A snapshot, from lists of (price, size)."""
     mid = np.mean([side[0][0] for side in (bids, asks) if side])
-    return Book(
-        np.float32(mid),
-        np.float32(tick),
-        levels(bids, mid),
-        levels(asks, mid),
-        levels(trades),
-        levels(trades),
-    )
+    return Book(np.float32(mid), np.float32(tick), levels(bids, mid), levels(asks, mid))
 
 
-def tape(books, step_volume=100.0, step_volatility=1.0):
-    stacked = jax.tree.map(lambda *fields: jnp.asarray(np.stack(fields)), *books)
-    scalars = jnp.float32(step_volume), jnp.float32(step_volatility), jnp.linspace(0, 1, len(books))
-    return Tape(
-        stacked,
-        jnp.int32(0),
-        jnp.int32(len(books) - 1),
-        Wide.from_host(1.0),
-        *scalars,
-        jnp.int32(0),
-        jnp.bool_(True),
-    )
+def step(bids, asks, trades=(), tick=1.0):
+    """A book, and a flow in which these trades are all that happens."""
+    quotes, traded = book(bids, asks, tick), levels(trades)
+
+    def bounds(side, sign):
+        return np.int32(side.size - (sign * traded.price[None] <= sign * side.price[:, None]) @ traded.size)
+
+    return quotes, Flow(traded, traded, bounds(quotes.bids, 1), bounds(quotes.asks, -1))
 
 
-def terms(span, opening=0, mark_steps=10, pace_rate=0.0):
-    return Terms(jnp.int32(opening), jnp.int32(mark_steps), jnp.float32(pace_rate), span)
+def tape(steps, step_volume=100.0, step_volatility=1.0):
+    books, flow = jax.tree.map(lambda *fields: jnp.asarray(np.stack(fields)), *steps)
+    traded = jnp.append(0.0, flow.sold.size.sum(axis=1).cumsum()[:-1])
+    scalars = jnp.float32(step_volume), jnp.float32(step_volatility), jnp.linspace(0, 1, len(steps))
+    span = jnp.int32(0), jnp.int32(len(steps) - 1)
+    return Tape(books, flow, None, traded, *span, Wide.from_host(1.0), *scalars, jnp.int32(0), jnp.bool_(True))
+
+
+def params(span, opening=0, mark_steps=10, pace_rate=0.0, **others):
+    return ExecutionParams(jnp.int32(opening), jnp.int32(mark_steps), jnp.float32(pace_rate), span, **others)
+
+
+def new_order(quotes, flow, limit_price, lots):
+    """The fill of an order that has just been sent."""
+    lots = np.int32(lots)
+    limit, at_market = (lots * 0, lots) if limit_price == MARKET else (lots, lots * 0)
+    return _match(Resting.nothing(lots), quotes, flow, np.float32(limit_price if limit else 0), limit, at_market)[1]
 
 
 def dates(count):
@@ -93,7 +99,7 @@ def history_of(bars=None, books=(), **changes):
     history = build_history(dataset, settings, extra_scales(dataset, range(len(dataset.dates))))
     recordings = Recordings(dataset, settings.market.lot, history.steps, history.levels)
     history = recordings.onto(history, *np.nonzero(dataset.book_index >= 0))
-    return history, Terms.of(settings, history)
+    return history, ExecutionParams.of(settings, history)
 
 
 def books_at(prices, steps=4):

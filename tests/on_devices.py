@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from hrpm_jax import api, hosts
-from hrpm_jax.execution.grid import GridLearner
+from hrpm_jax.execution.agents.grid import GridLearner
 from hrpm_jax.workflows.executor import executor_learners
 from hrpm_jax.workflows.samples import Sample, draw_samples
 

@@ -36,18 +36,20 @@ class RestsAtTheTouch:
         return None
 
     def act(self, seen, book, order, step, remaining):
-        plan = self.actions.plan(order, step, remaining)
+        plan = self.actions.schedule.plan(order, step, remaining)
         return guarded(book.bids.price[0], self.actions.multiples[2] * plan.pace, book, plan)
 
 
 def test_an_orders_rewards_add_up_to_its_markout_and_stop_at_the_end(data):
     env = api.order_env(data)
-    (state, (rewards, done)), practice = play(env, jnp.full((14, 2), 2)), env.practice
-    costs = evaluate(RestsAtTheTouch(practice.policy.actions), practice.lessons.tape, data.sizes, data.terms)
-    day_lots = 10 * practice.lessons.tape.step_volume[state.task.tape]
-    size = np.abs(np.log((state.task.order.quantity / day_lots)[:, None] / data.sizes[None])).argmin(axis=1)
+    (state, (rewards, done)), training_set = play(env, jnp.full((14, 2), 2)), env.training_set
+    costs = evaluate(
+        RestsAtTheTouch(training_set.policy.actions), training_set.batch.tape, data.sizes, data.execution_params
+    )
+    day_lots = 10 * training_set.batch.tape.step_volume[state.spec.tape]
+    size = np.abs(np.log((state.spec.order.quantity / day_lots)[:, None] / data.sizes[None])).argmin(axis=1)
     np.testing.assert_allclose(
-        -rewards.sum(axis=1), costs.markout_bps[state.task.tape, state.task.side, size], atol=0.01
+        -rewards.sum(axis=1), costs.markout_bps[state.spec.tape, state.spec.side, size], atol=0.01
     )
     assert done[:, 10:].all() and not done[:, 0].any() and not rewards[:, 11:].any()
 

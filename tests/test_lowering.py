@@ -10,9 +10,9 @@ from hrpm_jax.allocation.brokers import ExecutorBroker
 from hrpm_jax.allocation.portfolio import all_cash
 from hrpm_jax.allocation.rules import rules_of
 from hrpm_jax.data.builtin import builtin_bars
-from hrpm_jax.execution.bdq import Bdq
-from hrpm_jax.execution.grid import GridLearner
-from hrpm_jax.execution.practice import Practice
+from hrpm_jax.execution.agents.bdq import Bdq
+from hrpm_jax.execution.agents.grid import GridLearner
+from hrpm_jax.execution.agents.training_set import TrainingSet
 from hrpm_jax.market.wide import Wide
 from hrpm_jax.rl.learner import advance
 from tests.builders import history_of
@@ -20,10 +20,10 @@ from tests.builders import history_of
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_training_and_backtests_need_no_float64_and_no_host(platform):
-    tapes, settings, (history, terms) = optimum.market(4, 2, 0), optimum.SETTINGS, history_of(builtin_bars())
-    learner = GridLearner.of(settings.execution, Practice.of(settings, tapes, tapes, optimum.TERMS, 1))
+    tapes, settings, (history, params) = optimum.market(4, 2, 0), optimum.SETTINGS, history_of(builtin_bars())
+    learner = GridLearner.of(settings.execution, TrainingSet.of(settings, tapes, tapes, optimum.PARAMS, 1))
     state = jax.eval_shape(learner.init, jax.random.PRNGKey(0))
-    broker = ExecutorBroker(Bdq(learner.practice.policy, state.params), terms, jax.random.PRNGKey(0))
+    broker = ExecutorBroker(Bdq(learner.training_set.policy, state.params), params, jax.random.PRNGKey(0))
     rules, days = list(rules_of(settings).values()), np.arange(100, 200, 6)
     carried = [rule.begin(8) for rule in rules], all_cash(Wide.from_host(1e7), 8)
     carried = (

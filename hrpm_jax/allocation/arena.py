@@ -67,7 +67,7 @@ class Arena:
         target = in_proportion(past.eligible, past, ledger.weights(cash, closes))
         for _ in range(2):
             _, target = allocator.decide(None, past, target)
-        lots = ledger.affordable(cash, ledger.orders_for(cash, target, closes), closes, self.history.rules)
+        lots = ledger.affordable(cash, ledger.orders_for(cash, target, closes), closes, self.history.costs)
         return Portfolio(Wide.of(jnp.maximum(self.capital.high - (lots * closes).sum(), 0)), lots)
 
     def period_from(

@@ -120,7 +120,7 @@ def run_periods(
     folds: Array,
 ) -> tuple[Any, Any]:
     """Carry the allocators' memories, portfolios and waiting orders through trading days, each with its decision."""
-    bars, rules, ends = history.bars, history.rules, np.cumsum(_seed_counts(allocators))
+    bars, rules, ends = history.bars, history.costs, np.cumsum(_seed_counts(allocators))
 
     def one_day(carried: tuple[list[Any], Portfolio, Array], row: tuple[Int[Array, ""], ...]) -> tuple[Any, Any]:
         (memories, portfolios, waiting), (decision, day, fold) = carried, row

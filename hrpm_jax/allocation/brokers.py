@@ -11,14 +11,15 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from hrpm_jax import devices
 from hrpm_jax.allocation.portfolio import Worked
-from hrpm_jax.execution.evaluate import SIDES, costs_of, order_of_size, over_tapes, pace_paid
-from hrpm_jax.execution.orders import Child, Executor, Moment, Order, Terms, rollout, window_of, work
+from hrpm_jax.execution.env import Child, ExecutionParams, Order, Result, charges
+from hrpm_jax.execution.evaluate import costs_of, order_of_size, over_tapes
+from hrpm_jax.execution.rollout import Executor, Window, rollout, window_of, work
 from hrpm_jax.market import ledger
 from hrpm_jax.market.history import History
 from hrpm_jax.market.impact import size_charge
 from hrpm_jax.market.ledger import Trades
-from hrpm_jax.market.matching import MARKET, Fill, match
-from hrpm_jax.market.tape import MOST_LOTS, SELL, Tape, facing
+from hrpm_jax.market.matching import Fill, Messages, take
+from hrpm_jax.market.tape import MOST_LOTS, SELL, SIDES, Tape
 from hrpm_jax.market.wide import Wide
 
 CURVE_SIZES = np.geomspace(1e-5, 1, 11, dtype=np.float32)
@@ -28,14 +29,16 @@ _KNOT_GAP = np.log(CURVE_SIZES[1] / CURVE_SIZES[0])
 
 
 def _size_charge(history: History, day: Array, lots: Array) -> Array:
-    return size_charge(history.rules.size_charge, lots, history.bars.usual_volume[day], history.bars.volatility[day])
+    return size_charge(history.costs.size_charge, lots, history.bars.usual_volume[day], history.bars.volatility[day])
 
 
-def _charged(history: History, day: Array, ordered: Array, lots: Array, notional: Wide, pace: Array | float) -> Trades:
+def _charged(
+    history: History, day: Array, ordered: Array, lots: Array, notional: Wide, pace: Array | float, fees: Array | float
+) -> Trades:
     """Trades with their impact. It stops at half the notional, so that no sale costs more than it brings."""
     size = jnp.abs(notional.high)
     impact = jnp.minimum(pace + size * _size_charge(history, day, lots), size / 2)
-    return Trades(ordered, lots, notional, impact, jnp.zeros_like(size))
+    return Trades(ordered, lots, notional, impact, jnp.zeros_like(size), fees + jnp.zeros_like(size))
 
 
 class _AtTheOpen:
@@ -52,9 +55,12 @@ class Children(NamedTuple):
     limit_price: Wide
     """Not finite for a market order."""
     sent: Int[Array, "run step"]
+    at_market: Int[Array, "run step"]
+    """Sent beside the limit order."""
     taken: Int[Array, "run step"]
     rested: Int[Array, "run step"]
     notional: Wide
+    messages: Int[Array, "run step"]
 
 
 @struct.dataclass
@@ -62,7 +68,7 @@ class ExecutorBroker(_AtTheOpen):
     """Works every order through its day's tape."""
 
     executor: Executor
-    terms: Terms
+    params: ExecutionParams
     key: PRNGKeyArray
     others: tuple[Executor, ...] = ()
     choice: int = 0
@@ -74,26 +80,28 @@ class ExecutorBroker(_AtTheOpen):
 
     def work(self, history: History, day: Array, orders: Array) -> Worked:
         def on_stock(stock: Array, lots: Int[Array, " run"]) -> Any:
-            tape = history.tape(self.key, day, stock)
-            ways = [partial(self._fills, executor, tape, lots) for executor in (self.executor, *self.others)]
-            fills, sent = jax.lax.switch(self.choice, ways)
-            side, mids = (
-                jnp.sign(lots),
-                jax.lax.dynamic_slice_in_dim(tape.books.mid, self.terms.opening, self.terms.span + 1),
+            tape, side = history.tape(self.key, day, stock), jnp.sign(lots)
+            ways = [partial(self._results, executor, tape, lots) for executor in (self.executor, *self.others)]
+            fills, log = jax.lax.switch(self.choice, ways)
+            mids = jax.lax.dynamic_slice_in_dim(tape.books.mid, self.params.opening, self.params.span + 1)
+            shifts = jax.vmap(partial(self._noise, history, day, tape, mids))(fills, side)
+            fills = fills._replace(
+                taken_premium=fills.taken_premium + shifts * fills.taken,
+                rested_premium=fills.rested_premium + shifts * fills.rested,
             )
-            fills, sent = jax.vmap(partial(self._without_noise, history, day, tape, mids))(fills, sent, side)
             totals = jax.vmap(self._total, (0, None, None, 0))(fills, mids, tape, side)
-            closing = tape._replace(books=jax.tree.map(lambda field: field[tape.last], tape.books), profile=None)  # type: ignore[arg-type]
-            own = jax.tree.map(lambda field: field[np.array(self.logged, int)], (fills, sent, side))
-            return totals, closing, jax.vmap(partial(_children, tape.unit, mids))(*own) if self.logged else None
+            closing = tape.only()._replace(books=jax.tree.map(lambda field: field[tape.last], tape.books))
+            own = self._of_logged((fills, shifts, side))
+            return totals, closing, jax.vmap(partial(_children, tape.unit, mids))(*log, *own) if self.logged else None
 
-        size = (history.steps + 1) * (48 * history.levels + 24 * len(orders))
+        size = 3 * history.tape_bytes // 2 + (history.steps + 1) * 24 * len(orders)
         most = devices.in_flight(size, f"a day of {history.steps:,} steps with {len(orders):,} orders")
         totals, closing, log = devices.spread(on_stock, most)(jnp.arange(orders.shape[1]), orders.T)
 
-        def close_out(tape: Tape, lots: Array) -> tuple[Array, Wide, Array]:
-            fill = match(facing(tape.books, jnp.int32(SELL)), jnp.float32(MARKET), -lots)
-            return self._total(jax.tree.map(jnp.atleast_1d, fill), tape.books.mid[None], tape, jnp.int32(SELL))
+        def close_out(tape: Tape, lots: Array) -> tuple[Array, Wide, Array, Array]:
+            taken, premium = take(tape.books.mirrored(), -lots)
+            fill = jax.tree.map(jnp.atleast_1d, Fill(taken, taken * 0, premium, premium * 0))
+            return self._total(fill, tape.books.mid[None], tape, jnp.int32(SELL))
 
         return Worked(
             jax.vmap(partial(_charged, history, day))(orders, *jax.tree.map(jnp.transpose, totals)),
@@ -102,51 +110,58 @@ class ExecutorBroker(_AtTheOpen):
             log,
         )
 
-    def _fills(self, executor: Executor, tape: Tape, lots: Int[Array, " run"]) -> tuple[Fill, Child]:
-        def one_order(lots: Array) -> tuple[Fill, Child]:
-            def pick(both: list[Moment]) -> Moment:
-                return jax.tree.map(partial(jnp.where, lots > 0), *both)._replace(step=both[0].step)
+    def _of_logged(self, fields: Any) -> Any:
+        return jax.tree.map(lambda field: field[np.array(self.logged, int)], fields)
+
+    def _results(self, executor: Executor, tape: Tape, lots: Int[Array, " run"]) -> tuple[Fill, Any]:
+        """Every run's fills, and what the logged ones sent."""
+
+        def one_order(lots: Array) -> Result:
+            def pick(both: list[Window]) -> Window:
+                own = jax.tree.map(partial(jnp.where, lots > 0), *both)
+                return own._replace(market=own.market._replace(step=both[0].market.step))
 
             # Both sides are observed, so that all runs share the market's encoding.
-            order = Order(jnp.abs(lots), *self.terms.window(tape))
-            windows = [window_of(executor, tape, jnp.int32(side), order, self.terms) for side in SIDES]
-            return work(executor, windows, order, tape, self.terms, pick)[1:]
+            order = Order(jnp.abs(lots), *self.params.window(tape))
+            windows = [window_of(executor, tape, jnp.int32(side), order, self.params) for side in SIDES]
+            return work(executor, windows, order, tape, self.params, pick)[1]
 
-        return jax.vmap(one_order)(lots)
+        results = jax.vmap(one_order)(lots)
+        return results.fill, self._of_logged((results.sent, results.messages)) if self.logged else None
 
-    def _without_noise(
-        self, history: History, day: Array, tape: Tape, mids: Array, fills: Fill, sent: Child, side: Array
-    ) -> tuple[Fill, Child]:
-        """Simulated fills, less the path's mean distance from the straight line between the open and the close.
+    def _noise(self, history: History, day: Array, tape: Tape, mids: Array, fills: Fill, side: Array) -> Array:
+        """What to add to simulated fills' prices: the straight line from the open to the close, less the path's mean.
 
         It is a control variate. The mean is weighted by `paces`, which were fixed before the path was drawn, so it
         is 0 on average whatever the executor does. The fills' own times would reward chasing the price.
         """
         if self.paces is None:
-            return fills, sent
-        change = history.bars.close.high[day, tape.stock] / history.bars.open.high[day, tape.stock]
-        line = change ** ((self.terms.opening + jnp.arange(len(mids))) / tape.steps)
+            return jnp.zeros_like(mids)
+        opening, close = (
+            price.high[day, tape.stock] / tape.unit.high for price in (history.bars.open, history.bars.close)
+        )
+        line = opening * (close / opening) ** ((self.params.opening + jnp.arange(len(mids))) / tape.steps)
         shift = jnp.where(tape.real, 0, side * (self.paces[self.choice] * (line - mids)).sum())
         # No fill is moved past the day's limit.
         limit = side * history.bars.limits[day, tape.stock, (side > 0).astype(int)] / tape.unit.high
         price = side * mids + fills.premium / jnp.maximum(fills.quantity, 1)
-        shift = jnp.minimum(shift, (limit - price).clip(0))
-        moved = fills._replace(premium=fills.premium + shift * fills.quantity)
-        return moved, sent._replace(limit_price=sent.limit_price + shift)
+        return jnp.minimum(shift, (limit - price).clip(0))
 
-    def _total(self, fills: Fill, mids: Array, tape: Tape, side: Array) -> tuple[Array, Wide, Array]:
+    def _total(self, fills: Fill, mids: Array, tape: Tape, side: Array) -> tuple[Array, Wide, Array, Array]:
+        """An order's signed lots, notional, pace charge and exchange fees."""
         notional = _notional(side * mids, fills).sum() * tape.unit
-        return side * fills.quantity.sum(), notional, pace_paid(fills, tape, self.terms) * tape.unit.high
+        pace, fees = (each.sum() * tape.unit.high for each in charges(self.params, tape, fills, side * mids))
+        return side * fills.quantity.sum(), notional, pace, fees
 
 
 @jax.jit
-def usual_paces(executors: tuple[Executor, ...], tapes: Tape, terms: Terms) -> Float[Array, "executor step"]:
+def usual_paces(executors: tuple[Executor, ...], tapes: Tape, params: ExecutionParams) -> Float[Array, "executor step"]:
     """The share of an order that each executor fills at each step of the window, on average over these tapes."""
 
     def pace(executor: Executor) -> Array:
         def on(tape: Tape, side: Array) -> Array:
-            order = order_of_size(tape, jnp.float32(_USUAL_SIZE), terms)
-            return rollout(executor, tape, side, order, terms)[1].quantity / order.quantity
+            order = order_of_size(tape, jnp.float32(_USUAL_SIZE), params)
+            return rollout(executor, tape, side, order, params)[1].fill.quantity / order.quantity
 
         filled = over_tapes(on, tapes).sum(axis=(0, 1))
         return filled / jnp.maximum(filled.sum(), 1e-30)
@@ -158,9 +173,13 @@ def _notional(facing_mids: Array, fills: Fill) -> Wide:
     return Wide.of(facing_mids) * fills.quantity + fills.premium
 
 
-def _children(unit: Wide, mids: Array, fills: Fill, sent: Child, side: Array) -> Children:
-    limit_price, notional = Wide.of(side * sent.limit_price) * unit, _notional(side * mids, fills) * unit
-    return Children(limit_price, side * sent.quantity, side * fills.taken, side * fills.rested, notional)
+def _children(
+    unit: Wide, mids: Array, sent: Child, messages: Messages, fills: Fill, shift: Array, side: Array
+) -> Children:
+    limit_price, notional = Wide.of(side * (sent.limit_price + shift)) * unit, _notional(side * mids, fills) * unit
+    lots = (side * each for each in (sent.quantity, sent.market_quantity, fills.taken, fills.rested))
+    sent_lots, at_market, taken, rested = lots
+    return Children(limit_price, sent_lots, at_market, taken, rested, notional, messages.orders + messages.changes)
 
 
 @struct.dataclass
@@ -173,10 +192,10 @@ class CurveBroker(_AtTheOpen):
     """The middle of the trading window, as a share of the session."""
 
     @staticmethod
-    def measure(executor: Executor, tapes: Tape, terms: Terms, count: int | None = None) -> "CurveBroker":
+    def measure(executor: Executor, tapes: Tape, params: ExecutionParams, count: int | None = None) -> "CurveBroker":
         """On the first `count` tapes, by default all."""
-        costs = np.asarray(_in_volatilities(executor, tapes, terms))[:count].mean(axis=0)
-        return CurveBroker.fitted(costs, (terms.opening + terms.span / 2) / tapes.steps)
+        costs = np.asarray(_in_volatilities(executor, tapes, params))[:count].mean(axis=0)
+        return CurveBroker.fitted(costs, (params.opening + params.span / 2) / tapes.steps)
 
     @staticmethod
     def fitted(costs: np.ndarray, midpoint: Array) -> "CurveBroker":
@@ -208,23 +227,23 @@ class CurveBroker(_AtTheOpen):
 
     def all_in_cost(self, history: History, day: Array, lots: Array) -> Float[Array, " stock"]:
         """The mean of buying and selling, with fees and the size charge."""
-        rules = history.rules
-        own = self.cost(history, day, lots) + self.cost(history, day, -lots) + rules.buy_fee.high + rules.sale_fee.high
+        costs = history.costs
+        own = self.cost(history, day, lots) + self.cost(history, day, -lots) + costs.buy_fee.high + costs.sale_fee.high
         return own / 2 + _size_charge(history, day, lots)
 
     def work(self, history: History, day: Array, orders: Array) -> Worked:
         def fill(prices: Array, lots: Array) -> Trades:
             notional = lots * prices * (1 + jnp.sign(lots) * self.cost(history, day, lots))
-            return _charged(history, day, lots, lots, Wide.of(notional), 0.0)
+            return _charged(history, day, lots, lots, Wide.of(notional), 0.0, 0.0)
 
         trades = jax.vmap(partial(fill, self.expected_prices(history, day)))(orders)
         return Worked(trades, partial(fill, history.bars.close.high[day]), history.bars.tradable[day])
 
 
 @jax.jit
-def _in_volatilities(executor: Executor, tapes: Tape, terms: Terms) -> Float[Array, "tape side size"]:
+def _in_volatilities(executor: Executor, tapes: Tape, params: ExecutionParams) -> Float[Array, "tape side size"]:
     def on(tape: Tape, side: Array) -> Array:
-        markout = jax.vmap(lambda size: costs_of(executor, tape, side, size, terms).markout_bps)(
+        markout = jax.vmap(lambda size: costs_of(executor, tape, side, size, params).markout_bps)(
             jnp.asarray(CURVE_SIZES)
         )
         return markout / 1e4 * tape.books.mid[tape.first] / (tape.step_volatility * tape.steps**0.5)

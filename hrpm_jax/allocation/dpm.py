@@ -74,7 +74,7 @@ class Dpm:
 
     def update(self, state: State) -> tuple[State, Array]:
         arena, (episodes, periods) = self.arena, self.shape
-        bars, rules = arena.history.bars, arena.history.rules
+        bars, costs = arena.history.bars, arena.history.costs
         starts = jax.random.randint(state.step_key, (episodes, 1), arena.first, arena.end - periods * arena.period)
         days = starts + arena.period * jnp.arange(periods)[None]
 
@@ -91,7 +91,7 @@ class Dpm:
             held = jnp.concatenate([remembered[:1], jax.vmap(drifted)(targets[:-1], moves[1:])])
             ahead = jax.vmap(relatives)(days, days + arena.period)
             return jax.vmap(log_return, (0, 0, 0, None, None))(
-                held, targets, ahead, rules.buy_fee.high, rules.sale_fee.high
+                held, targets, ahead, costs.buy_fee.high, costs.sale_fee.high
             ), targets
 
         def objective(params: Any) -> tuple[Array, Array]:

@@ -119,7 +119,7 @@ class DuelingDqn:
         return Footprint(working, episodes=self.episodes * _RESTART_CHANCE)
 
     def allocator(self, params: Any) -> DuelingAllocator:
-        return DuelingAllocator(params, self.arena.history.rules.gross_exposure, self.network, self.lookback)
+        return DuelingAllocator(params, self.arena.history.costs.gross_exposure, self.network, self.lookback)
 
     def init(self, key: PRNGKeyArray) -> State:
         params_key, episode_key, key = jax.random.split(key, 3)
@@ -159,7 +159,7 @@ class DuelingDqn:
         action_key, restart_key, start_key = jax.random.split(key, 3)
         actions = self.rule.explore(action_key, self._branches(params, state)[1], update)
         position, where = jnp.array(POSITIONS)[actions[0]], (state.day, state.stock)
-        fees = jnp.abs(position - state.position) * self.costs[where] + 100 * self.arena.history.rules.borrow_fee * (
+        fees = jnp.abs(position - state.position) * self.costs[where] + 100 * self.arena.history.costs.borrow_fee * (
             position < 0
         )
         following = Holding(state.day + self.arena.period, state.stock, position)

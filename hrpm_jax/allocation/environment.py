@@ -1,4 +1,4 @@
-"""The allocator's task as pure `reset` and `step` functions, for a learner of your own."""
+"""The allocator's spec as pure `reset` and `step` functions, for a learner of your own."""
 
 from typing import NamedTuple
 
@@ -47,7 +47,7 @@ class PortfolioEnv:
         self, state: PortfolioState, target: Float[Array, " asset"]
     ) -> tuple[PortfolioState, Observation, Float[Array, ""], Bool[Array, ""]]:
         """The next state, its observation, the reward and whether it is done. A finished episode stays as it is."""
-        target = ledger.permitted(target, self.arena.history.rules)
+        target = ledger.permitted(target, self.arena.history.costs)
         portfolio, reward = self.arena.period_from(state.portfolio, state.day, target, self.eta)
         moved = PortfolioState(portfolio, state.day + self.arena.period, state.periods_left - 1), reward
         after, reward = jax.tree.map(lambda new, old: jnp.where(state.periods_left > 0, new, old), moved, (state, 0.0))

@@ -9,9 +9,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from hrpm_jax.market import ledger
 from hrpm_jax.market.bars import Bars
+from hrpm_jax.market.costs import CostModel
 from hrpm_jax.market.history import History
 from hrpm_jax.market.ledger import Portfolio, Trades
-from hrpm_jax.market.rules import Rules
 from hrpm_jax.market.wide import Wide
 
 
@@ -129,14 +129,16 @@ KINDS = ("rebalance", "cover", "delisting")
 
 def orders_at(history: History, portfolio: Portfolio, day: Int[Array, ""], target: Array) -> Int[Array, " stock"]:
     """Signed lots for a target, sized at the closes of the day on which it was decided."""
-    orders = ledger.orders_for(portfolio, ledger.permitted(target, history.rules), history.bars.close.high[day])
+    orders = ledger.orders_for(portfolio, ledger.permitted(target, history.costs), history.bars.close.high[day])
     return jnp.where(history.bars.ended[day], 0, orders)
 
 
-def sendable(portfolio: Portfolio, orders: Array, prices: Array, capacity: Array, rules: Rules) -> tuple[Array, Array]:
+def sendable(
+    portfolio: Portfolio, orders: Array, prices: Array, capacity: Array, costs: CostModel
+) -> tuple[Array, Array]:
     """The orders with the buys cut to what can be afforded at these prices, and the same within `capacity`."""
-    ordered = ledger.affordable(portfolio, orders, prices, rules)
-    return ordered, ledger.affordable(portfolio, ordered.clip(-capacity[:, 0], capacity[:, 1]), prices, rules)
+    ordered = ledger.affordable(portfolio, orders, prices, costs)
+    return ordered, ledger.affordable(portfolio, ordered.clip(-capacity[:, 0], capacity[:, 1]), prices, costs)
 
 
 def trade_day(
@@ -153,31 +155,31 @@ def trade_day(
     waits if its market is shut, and so do the buys that its sale would have paid for. An overdraft is covered
     through the closing book. If even that cannot, buys are cancelled instead.
     """
-    bars, rules, opening, capacity = (
+    bars, costs, opening, capacity = (
         history.bars,
-        history.rules,
+        history.costs,
         *(each(history, day) for each in (broker.opening, broker.capacity)),
     )
     tradable, closes = bars.tradable[day], bars.close.high[day]
 
     def begin(portfolio: Portfolio, orders: Array) -> tuple[Portfolio, Trades, Array, Array, Array]:
         delisted = ledger.at_prices(jnp.where(first & bars.ended[day - 1], -portfolio.lots, 0), bars.close[day])
-        portfolio = ledger.settle(portfolio, delisted, rules)
-        ordered, sent = sendable(portfolio, jnp.where(tradable, orders, 0), opening, capacity, rules)
+        portfolio = ledger.settle(portfolio, delisted, costs)
+        ordered, sent = sendable(portfolio, jnp.where(tradable, orders, 0), opening, capacity, costs)
         waits = bars.closed[day] | (tradable & (bars.closed[day] & (orders < 0)).any())
         return portfolio, delisted, ordered, sent, jnp.where(waits, orders - ordered, 0)
 
     def close(portfolio: Portfolio, trades: Trades, waiting: Array) -> tuple[Portfolio, Trades, Trades]:
         trades = trades._replace(
-            borrow=first * ledger.borrow_fee(portfolio.lots + trades.lots + waiting, closes, rules)
+            borrow=first * ledger.borrow_fee(portfolio.lots + trades.lots + waiting, closes, costs)
         )
-        traded = ledger.settle(portfolio, trades, rules)
-        held = jnp.where(rules.same_day_sales, traded.lots, jnp.minimum(traded.lots, portfolio.lots))
+        traded = ledger.settle(portfolio, trades, costs)
+        held = jnp.where(costs.same_day_sales, traded.lots, jnp.minimum(traded.lots, portfolio.lots))
         saleable = jnp.minimum(held, capacity[:, 0] - jnp.abs(trades.lots)).clip(0) * (tradable & worked.sellable)
-        sales, covered = ledger.cover(traded, worked.close_out, saleable, closes, rules)
-        trades = ledger.within_means(trades, jnp.where(covered, 0, -traded.cash.high), rules)
+        sales, covered = ledger.cover(traded, worked.close_out, saleable, closes, costs)
+        trades = ledger.within_means(trades, jnp.where(covered, 0, -traded.cash.high), costs)
         sales = jax.tree.map(lambda field: jnp.where(covered, field, 0), sales)
-        return ledger.settle(ledger.settle(portfolio, trades, rules), sales, rules), trades, sales
+        return ledger.settle(ledger.settle(portfolio, trades, costs), sales, costs), trades, sales
 
     portfolios, delisted, ordered, sent, waiting = jax.vmap(begin)(portfolios, orders)
     worked = broker.work(history, day, sent)

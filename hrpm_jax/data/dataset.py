@@ -16,6 +16,7 @@ from hrpm_jax.data.account import Notes
 from hrpm_jax.data.bars.layouts import MOST_BARS
 from hrpm_jax.data.books.basis import bars_of, place_books
 from hrpm_jax.data.books.tapes import BookDay
+from hrpm_jax.data.ticks import ticks_of
 from hrpm_jax.errors import DataError
 
 TRAILING_DAYS = 20
@@ -78,6 +79,11 @@ class Dataset:
         """The days on which a stock's own market is shut: it has no bar, but traded on one of the last few days."""
         recent = (self.dates[:, None] - self.dates[self._latest_bar]).astype(int) <= _LONGEST_CLOSURE_DAYS
         return ~self.has_bar & ~self.ended & recent & (np.take_along_axis(self.volume, self._latest_bar, axis=0) > 0)
+
+    @cached_property
+    def ticks(self) -> np.ndarray:
+        """The price step as known before each day, or NaN."""
+        return ticks_of(self.prices, self.books, self.book_index, self.book_basis)
 
     @cached_property
     def _latest_bar(self) -> np.ndarray:

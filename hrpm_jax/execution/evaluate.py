@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from hrpm_jax import devices
-from hrpm_jax.execution.orders import Executor, Order, Terms, rollout
-from hrpm_jax.market.impact import pace_charge
+from hrpm_jax.execution.env import ExecutionParams, Order
+from hrpm_jax.execution.rollout import Executor, rollout
 from hrpm_jax.market.ledger import MOST_HELD
-from hrpm_jax.market.matching import Fill
-from hrpm_jax.market.tape import BUY, SELL, Tape
+from hrpm_jax.market.tape import SIDES, Tape, bytes_per_step
 
-SIDES = (BUY, SELL)
+_CACHED_ORDER_BYTES = 3000
+"""It gives a CPU about 4,000 orders at once. With fewer, XLA's cost for each operation outweighs the work."""
 
 
 class Costs(NamedTuple):
@@ -23,21 +23,29 @@ class Costs(NamedTuple):
     shortfall_bps: Array
     markout_bps: Array
     slippage_bps: Array
-    """Definition 7: the average price against the mid at the deadline, before the pace charge."""
+    """Definition 7: the average price against the mid at the deadline, before the pace charge and fees."""
     passive_share: Array
     """The share of filled lots that had rested."""
     fill_rate: Array
+    messages: Array
+    """New orders, cancels and cuts in size."""
+    orders: Array
+    """The new orders among them."""
+    fills: Array
+    """What a step took counts as one fill, and what filled as it rested as another."""
 
 
-def order_of_size(tape: Tape, size: Float[Array, ""], terms: Terms) -> Order:
+def order_of_size(tape: Tape, size: Float[Array, ""], params: ExecutionParams) -> Order:
     """An order for a share of the usual daily volume, over the trading window."""
     lots = jnp.round(size * tape.step_volume * tape.steps).clip(1, MOST_HELD).astype(jnp.int32)
-    return Order(lots, *terms.window(tape))
+    return Order(lots, *params.window(tape))
 
 
-def costs_of(executor: Executor, tape: Tape, side: Int[Array, ""], size: Float[Array, ""], terms: Terms) -> Costs:
-    order = order_of_size(tape, size, terms)
-    outcome, fills = rollout(executor, tape, side, order, terms)
+def costs_of(
+    executor: Executor, tape: Tape, side: Int[Array, ""], size: Float[Array, ""], params: ExecutionParams
+) -> Costs:
+    order = order_of_size(tape, size, params)
+    outcome, results = rollout(executor, tape, side, order, params)
     mid = tape.books.mid
     per_bp = 1e4 / (order.quantity * mid[order.start])
     filled = order.quantity - outcome.unfilled
@@ -45,21 +53,23 @@ def costs_of(executor: Executor, tape: Tape, side: Int[Array, ""], size: Float[A
     return Costs(
         outcome.shortfall * per_bp,
         outcome.markout * per_bp,
-        (outcome.shortfall - drift - pace_paid(fills, tape, terms)) * per_bp,
-        (filled - fills.taken.sum()) / jnp.maximum(filled, 1),
+        (outcome.shortfall - drift - (results.pace_charge + results.fees).sum()) * per_bp,
+        results.fill.rested.sum() / jnp.maximum(filled, 1),
         filled / order.quantity,
+        (results.messages.orders + results.messages.changes).sum(),
+        results.messages.orders.sum(),
+        ((results.fill.taken > 0).astype(jnp.int32) + (results.fill.rested > 0)).sum(),
     )
-
-
-def pace_paid(fills: Fill, tape: Tape, terms: Terms) -> Float[Array, ""]:
-    """The pace charge on a whole order's fills."""
-    return pace_charge(terms.pace_rate, fills.taken, tape.step_volume, tape.step_volatility).sum()
 
 
 def tapes_in_flight(tapes: Tape, orders: int = 1) -> int:
     """How many to work at once, with this many orders on each."""
     steps, levels = tapes.books.asks.size.shape[-2:]
-    return devices.in_flight(steps * (32 * levels + 16 * orders), f"a day of {steps:,} steps with {orders:,} orders")
+    size, what = (
+        steps * bytes_per_step(levels, tapes.arrival is not None),
+        f"a day of {steps:,} steps with {orders:,} orders",
+    )
+    return devices.in_flight(size + 16 * steps * orders, what, cached=size + _CACHED_ORDER_BYTES * orders)
 
 
 def over_tapes(function: Callable[[Tape, Array], Any], tapes: Tape, orders: int = 1, gather: bool = True) -> Any:
@@ -68,12 +78,12 @@ def over_tapes(function: Callable[[Tape, Array], Any], tapes: Tape, orders: int 
     def on(tape: Tape) -> Any:
         return jax.vmap(function, (None, 0))(tape, jnp.array(SIDES))
 
-    return devices.spread(on, tapes_in_flight(tapes, orders), gather)(tapes)
+    return devices.spread(on, tapes_in_flight(tapes, len(SIDES) * orders), gather)(tapes)
 
 
 @jax.jit
-def evaluate(executor: Executor, tapes: Tape, sizes: Float[Array, " size"], terms: Terms) -> Costs:
+def evaluate(executor: Executor, tapes: Tape, sizes: Float[Array, " size"], params: ExecutionParams) -> Costs:
     """Costs of shape [tape, `SIDES`, size]."""
     return over_tapes(
-        lambda tape, side: jax.vmap(lambda size: costs_of(executor, tape, side, size, terms))(sizes), tapes, len(sizes)
+        lambda tape, side: jax.vmap(lambda size: costs_of(executor, tape, side, size, params))(sizes), tapes, len(sizes)
     )

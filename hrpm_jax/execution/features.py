@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from hrpm_jax.execution.actions import Plan
-from hrpm_jax.execution.orders import Order
+from hrpm_jax.execution.env import Order
+from hrpm_jax.execution.schedule import Plan
 from hrpm_jax.market.tape import Levels, Tape, levels_first
 
 PRIVATE_FEATURES = 4
@@ -24,7 +24,7 @@ def feature_count(history: int) -> int:
 
 @jax.jit(static_argnums=1, inline=True)  # traced once, however many programs use it
 def market_features(tape: Tape, history: int) -> list[Float[Array, " step"]]:
-    """The market state at every step of a tape that faces the order's side. Each step uses the past only.
+    """The market state at every step of a `policy_view` that faces the order's side. Each step uses the past only.
 
     The last `history` books enter as means over `pooling_spans`, so a whole day costs little more than
     a few minutes.
@@ -37,9 +37,10 @@ def market_features(tape: Tape, history: int) -> list[Float[Array, " step"]]:
         return (bid - ask) / (bid + ask + 1e-9)
 
     def flow(trades: Levels, sign: int) -> Array:
-        """A step's trades are known at the next snapshot."""
-        volume = sum(jnp.where(sign * (price - books.mid) > 0, size, 0) for price, size in zip(*trades, strict=True))
-        return _lagged(jnp.sqrt(volume * per_volume), 1)
+        """The last step's volume on one side of the mid at its start."""
+        mid = _lagged(books.mid, 1)
+        volume = sum(jnp.where(sign * (price - mid) > 0, size, 0) for price, size in zip(*trades, strict=True))
+        return jnp.sqrt(volume * per_volume)
 
     def scaled(price: Array) -> Array:
         """The inverse hyperbolic sine, spelled so that it vectorises."""

@@ -1,8 +1,9 @@
 """A trained executor, asked step by step as the market's books arrive."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +11,20 @@ import numpy as np
 
 from hrpm_jax.data.books.tapes import BookDay, add_up_trades
 from hrpm_jax.errors import DataError
-from hrpm_jax.execution.orders import Child, Executor, Order, Progress, send
+from hrpm_jax.execution import env
+from hrpm_jax.execution.env import Child, ExecutionParams, Order, OrderState
+from hrpm_jax.execution.rollout import Executor, decide, window_of
 from hrpm_jax.market.ledger import MOST_HELD
+from hrpm_jax.market.matching import BACK, Resting
 from hrpm_jax.market.recorded import price_unit, to_tape
-from hrpm_jax.market.tape import BUY, SELL, Tape, facing
+from hrpm_jax.market.tape import BUY, SELL, Tape
 
 Pairs = Sequence[Sequence[float]] | np.ndarray
 """Each a price and a size in shares."""
 
 
 class LimitOrder(NamedTuple):
-    """To be sent now, and cancelled at the next step."""
+    """What should be working until the next step."""
 
     side: str
     quantity: float
@@ -39,6 +43,8 @@ class LiveExecutor:
     lot: float
     symbols: tuple[str, ...] = ()
     """If it has a network for each."""
+    keep_queue: bool = True
+    max_participation: float | None = None
 
     def begin(
         self,
@@ -65,6 +71,12 @@ class LiveExecutor:
             raise DataError(f"the executor has a network for each stock, so symbol must be one of {self.symbols}")
         return LiveOrder(self, side, lots, daily_volume / self.lot, daily_volatility, deadline, start, symbol)
 
+    @cached_property
+    def params(self) -> ExecutionParams:
+        """Costs play no part in what is sent."""
+        params = ExecutionParams(jnp.int32(0), jnp.int32(0), jnp.float32(0), self.steps)
+        return replace(params, max_participation=self.max_participation, keep_queue=self.keep_queue)
+
     def lots(self, shares: float) -> int:
         lots = round(shares / self.lot, 6)
         if not 0 <= lots <= MOST_HELD or lots % 1:
@@ -88,6 +100,8 @@ class LiveOrder:
     _quotes: list[np.ndarray] = field(default_factory=list)
     _trades: list[np.ndarray] = field(default_factory=list)
     _carry: float = 0.0
+    _working: tuple[float, int, int] = (0.0, 0, 0)
+    """The last order's signed limit price and lots, and the lots that were left when it was sent."""
 
     def next(
         self, bids: Pairs, asks: Pairs, remaining: float, steps_left: int, trades: Pairs | None = None
@@ -97,6 +111,8 @@ class LiveOrder:
         With no steps left it is a market order for all that remains.
         """
         owner, step, left = self.owner, self.deadline - steps_left, self.owner.lots(remaining)
+        if owner.max_participation and trades is None:
+            raise DataError("execution.max_participation counts the market's volume, so trades must be given")
         known = self._first + len(self._quotes)
         if not known <= step <= self.deadline or left > self.lots:
             raise DataError(f"steps_left must be from 0 to {self.deadline - known}, and remaining within the order")
@@ -109,6 +125,7 @@ class LiveOrder:
         traded = np.column_stack([np.full(len(traded), len(books) - 2), traded])[: len(traded) * bool(self._quotes)]
         rows = None if trades is None else add_up_trades(np.concatenate([*self._trades, traded]))
         day = BookDay(self.symbol or "the book", np.datetime64("today"), owner.steps, first, np.stack(books), rows)
+        day = day._replace(queues=np.zeros((len(books), 2, owner.levels)))  # no fill is simulated, so none is read
         tape = to_tape(day, (1, 1), self.usual_lots, self.volatility, owner.lot, owner.steps, owner.levels)
         self._first, self.start, self._quotes, self._trades = (
             first,
@@ -118,14 +135,23 @@ class LiveOrder:
         )  # now known good
         tape = tape._replace(stock=jnp.int32(owner.symbols.index(self.symbol) if owner.symbols else 0))
         sign, order = BUY if self.side == "buy" else SELL, np.array([self.lots, self.start, self.deadline], np.int32)
-        progress = Progress(jnp.int32(left), jnp.float32(self._carry))
-        self._carry, sent = jax.device_get(_decide(owner.executor, tape, sign, Order(*order), step, progress))
-        price = round(sign * float(sent.limit_price) * price_unit(day), 12)
-        return (
-            LimitOrder(self.side, int(sent.quantity) * owner.lot, price if np.isfinite(price) else None)
-            if sent.quantity
-            else None
+        unit, params = price_unit(day), owner.params
+        self._carry, sent = jax.device_get(
+            _decide(owner.executor, tape, sign, Order(*order), step, self._state(left, unit), params)
         )
+        if sent.market_quantity:
+            raise DataError("a live executor sends one order a step, so a Child must have no market_quantity")
+        price, lots = float(sent.limit_price) * unit, int(sent.quantity)
+        self._working = (price, lots, left) if np.isfinite(price) and owner.keep_queue else (0.0, 0, 0)
+        limit_price = round(sign * price, 12) if np.isfinite(price) else None
+        return LimitOrder(self.side, lots * owner.lot, limit_price) if lots else None
+
+    def _state(self, left: int, unit: float) -> OrderState:
+        """The last order, less what the caller's `remaining` shows to have filled, is still resting."""
+        price, lots, left_before = self._working
+        size = np.clip(lots - (left_before - left), 0, lots)
+        resting: Any = np.float32(round(price / unit, 3)), *np.array([size, BACK, 0, BACK], np.int32)
+        return OrderState(jnp.int32(left), jnp.float32(self._carry), Resting(*resting))
 
     def _book(self, bids: Pairs, asks: Pairs) -> np.ndarray:
         """As on a tape, the last sound book stands in for one that is empty, locked or crossed."""
@@ -145,8 +171,9 @@ class LiveOrder:
 
 @jax.jit
 def _decide(
-    executor: Executor, tape: Tape, side: jax.Array, order: Order, step: jax.Array, progress: Progress
+    executor: Executor, tape: Tape, side: jax.Array, order: Order, step: int, state: OrderState, params: ExecutionParams
 ) -> tuple[jax.Array, Child]:
-    tape = tape._replace(books=facing(tape.books, side))
-    seen, book = jax.tree.map(lambda each: each[step], (executor.observe(tape, side, order), tape.books))
-    return send(progress, executor.act(seen, book, order, step, progress.unsent), order, step)
+    """The environment's step, of which only what is sent counts: the real market decides what fills."""
+    now = jax.tree.map(lambda field: field[step], window_of(executor, tape, side, order, params))
+    state, result = env.step(params, tape, order, state, decide(executor, order, state, now), now.market)
+    return state.carry, result.sent

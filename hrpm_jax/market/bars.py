@@ -5,8 +5,10 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from hrpm_jax.config import Settings
+from hrpm_jax.config import MarketSettings, Settings
 from hrpm_jax.data.dataset import Dataset
+from hrpm_jax.data.ticks import ASSUMED_TICK
+from hrpm_jax.errors import SettingsError
 from hrpm_jax.market.tape import MOST_LOTS
 from hrpm_jax.market.wide import Wide
 
@@ -15,6 +17,8 @@ _LIMIT_TOLERANCE = 0.003
 _LEAST_LIMIT = 0.015
 """No exchange's daily limit is narrower."""
 _NEW_LISTING_DAYS = 40
+_FEWEST_TICKS, _MOST_TICKS = 10, 10**6
+"""In a price. With more, float32 could not place the simulator's hidden price between two ticks."""
 _WORTHLESS = 1e-12
 """The price of a share after a total loss, so that nothing is divided by 0."""
 
@@ -26,6 +30,8 @@ class Bars:
     open: Wide
     close: Wide
     ohlcv: Float[Array, "day stock 5"]
+    tick: Wide
+    """That of simulated books, made to divide the open."""
     limits: Float[Array, "day stock 2"]
     """The lowest and highest prices allowed."""
     one_price: Bool[Array, "day stock"]
@@ -64,6 +70,7 @@ def build_bars(dataset: Dataset, settings: Settings, scales: np.ndarray) -> Bars
         open=Wide.from_host(prices[..., 0]),
         close=Wide.from_host(prices[..., 3]),
         ohlcv=single(np.dstack([prices, dataset.volume / market.lot])),
+        tick=Wide.from_host(_ticks(dataset, prices[..., 0], market)),
         limits=single(limits),
         one_price=jnp.asarray(one_price),
         locked=jnp.asarray(locked),
@@ -78,6 +85,18 @@ def build_bars(dataset: Dataset, settings: Settings, scales: np.ndarray) -> Bars
         extra=single(np.nan_to_num((dataset.extra - scales[0]) * scales[1]).clip(-5, 5)),
         benchmark=single(_benchmark(dataset)),
     )
+
+
+def _ticks(dataset: Dataset, opens: np.ndarray, market: MarketSettings) -> np.ndarray:
+    ticks = market.lot * (dataset.ticks if market.tick is None else np.full_like(opens, market.tick))
+    in_ticks = np.round(np.nan_to_num(opens / ticks, nan=1 / ASSUMED_TICK))
+    if market.tick and (coarse := dataset.tradable & (in_ticks < _FEWEST_TICKS)).any():
+        day, stock = np.argwhere(coarse)[0]
+        raise SettingsError(
+            f"market.tick = {market.tick} is over a tenth of the price of {dataset.symbols[stock]} on "
+            f"{dataset.dates[day]}. Give it in the units of the adjusted bars, or leave it to be read from them"
+        )
+    return opens / in_ticks.clip(_FEWEST_TICKS, _MOST_TICKS)
 
 
 def _locked(prices: np.ndarray, traded: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

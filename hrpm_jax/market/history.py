@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from hrpm_jax import devices
 from hrpm_jax.config import Settings
 from hrpm_jax.data.dataset import Dataset
 from hrpm_jax.errors import SettingsError
 from hrpm_jax.market.bars import Bars, build_bars
-from hrpm_jax.market.rules import Rules
-from hrpm_jax.market.simulate import DEFAULT_LIQUIDITY, Liquidity, at_one_price, simulate_books, within_limits
-from hrpm_jax.market.tape import Tape
+from hrpm_jax.market.costs import CostModel
+from hrpm_jax.market.simulate import DEFAULT_LIQUIDITY, DayToSimulate, Liquidity, at_one_price, simulate_books
+from hrpm_jax.market.tape import Tape, bytes_per_step, split_arrivals
 from hrpm_jax.stats.metrics import days_a_year
 
 MARKOUT_SECONDS = 300
@@ -25,8 +25,10 @@ _LEAST_LEVELS = 5
 @struct.dataclass
 class History:
     bars: Bars
-    rules: Rules
+    costs: CostModel
     liquidity: Liquidity
+    lot: Float[Array, ""]
+    """In shares."""
     recorded: Tape | None
     """The real tapes that `Recordings.onto` has loaded, stacked."""
     recorded_index: Int[Array, "day stock"] | None
@@ -34,6 +36,8 @@ class History:
     """Whether any tradable day lacks a real tape. If none does, the simulator is not compiled."""
     steps: int = struct.field(pytree_node=False)
     levels: int = struct.field(pytree_node=False)
+    latency: float = struct.field(pytree_node=False)
+    """As a share of a step."""
 
     def tape(self, key: PRNGKeyArray, day: Int[Array, ""], stock: Int[Array, ""]) -> Tape:
         """The day's real tape, or else the simulated one that `key` draws."""
@@ -49,24 +53,49 @@ class History:
         bar = jax.tree.map(lambda field: field[day, stock] if field.ndim > 1 else field, self.bars)
         # The draw depends on the open and close, and not on the stock's name or its place among the others.
         bits = jax.lax.bitcast_convert_type(bar.ohlcv, jnp.uint32)
-        books = simulate_books(
+        tick = bar.tick.high
+        opening = jnp.round(bar.open.high / tick)
+        books, flow = simulate_books(
             jax.random.fold_in(jax.random.fold_in(key, day), 31 * bits[0] + bits[3]),
-            jnp.log(bar.close.high / bar.open.high),
-            bar.volatility,
-            bar.usual_volume,
-            bar.usual_volume * bar.open.high,
+            DayToSimulate(
+                opening, bar.close.high / tick, bar.limits / tick, bar.volatility, bar.usual_volume, self.lot
+            ),
             jax.tree.map(lambda field: field[stock], self.liquidity),
+            self._times,
             self.steps,
             self.levels,
         )
-        books = jax.tree.map(
-            partial(jnp.where, bar.one_price),
-            at_one_price(books, bar.locked, bar.ohlcv[4]),
-            within_limits(books, bar.limits / bar.open.high),
+        books, flow = jax.tree.map(
+            partial(jnp.where, bar.one_price), at_one_price(books, opening, bar.locked, bar.ohlcv[4]), (books, flow)
         )
-        step_volume, step_volatility = bar.usual_volume / self.steps, bar.volatility / self.steps**0.5
-        first, last, flat = jnp.int32(0), jnp.int32(self.steps), jnp.linspace(0, 1, self.steps + 1)
-        return Tape(books, first, last, bar.open, step_volume, step_volatility, flat, stock, jnp.bool_(False))
+        arrival = None
+        if self.latency:
+            books, flow, arrival = split_arrivals(books, flow)
+        even = jnp.linspace(0, 1, self.steps + 1)
+        return Tape(
+            books,
+            flow,
+            arrival,
+            traded=bar.usual_volume * even,
+            first=jnp.int32(0),
+            last=jnp.int32(self.steps),
+            unit=bar.tick,
+            step_volume=bar.usual_volume / self.steps,
+            step_volatility=opening * bar.volatility / self.steps**0.5,
+            profile=even,
+            stock=stock,
+            real=jnp.bool_(False),
+        )
+
+    @property
+    def _times(self) -> np.ndarray:
+        """Of each decision and, with a latency, of each arrival, as shares of the session."""
+        steps = np.add.outer(np.arange(self.steps + 1), [0, self.latency] if self.latency else [0])
+        return (steps.ravel() / self.steps).clip(max=1).astype(np.float32)
+
+    @property
+    def tape_bytes(self) -> int:
+        return (self.steps + 1) * bytes_per_step(self.levels, bool(self.latency))
 
 
 def steps_in(seconds: float, settings: Settings) -> int:
@@ -91,6 +120,8 @@ def build_history(dataset: Dataset, settings: Settings, scales: np.ndarray) -> H
         *(jnp.asarray(np.full(len(dataset.symbols), value, np.float32)) for value in DEFAULT_LIQUIDITY)
     )
     bars = build_bars(dataset, settings, scales)
+    costs, latency = CostModel.of(settings, days_a_year(dataset.dates)), settings.data.latency_ms / 1000
+    lot = jnp.float32(settings.market.lot)
     return History(
-        bars, Rules.of(settings, days_a_year(dataset.dates)), liquidity, None, None, simulates, steps, levels
+        bars, costs, liquidity, lot, None, None, simulates, steps, levels, latency / settings.data.step_seconds
     )

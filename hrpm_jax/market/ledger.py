@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from hrpm_jax.market.rules import Rules
+from hrpm_jax.market.costs import CostModel
 from hrpm_jax.market.wide import Wide
 
 MOST_HELD = 2**30 - 64
@@ -30,6 +30,8 @@ class Trades(NamedTuple):
     impact: Float[Array, " stock"]
     borrow: Float[Array, " stock"]
     """The fee on what is left short, paid ahead up to the next trading day."""
+    exchange_fee: Float[Array, " stock"]
+    """Maker and taker fees, less rebates."""
 
 
 def value(portfolio: Portfolio, prices: Wide) -> Wide:
@@ -43,11 +45,11 @@ def weights(portfolio: Portfolio, prices: Float[Array, " stock"]) -> Float[Array
     return values / values.sum()
 
 
-def permitted(target: Float[Array, " asset"], rules: Rules) -> Float[Array, " asset"]:
+def permitted(target: Float[Array, " asset"], costs: CostModel) -> Float[Array, " asset"]:
     """The target without shorts unless they are allowed, and scaled down to the cap on gross exposure."""
-    stocks = jnp.where(rules.shorting, target[1:], jnp.maximum(target[1:], 0))
+    stocks = jnp.where(costs.shorting, target[1:], jnp.maximum(target[1:], 0))
     gross = jnp.abs(stocks).sum()
-    stocks *= jnp.where(gross > rules.gross_exposure + 1e-5, rules.gross_exposure / gross, 1)
+    stocks *= jnp.where(gross > costs.gross_exposure + 1e-5, costs.gross_exposure / gross, 1)
     return jnp.append(1 - stocks.sum(), stocks)
 
 
@@ -63,24 +65,23 @@ def orders_for(portfolio: Portfolio, target: Float[Array, " asset"], prices: Flo
     return jnp.where(worth > 0, lots, 0) - portfolio.lots
 
 
-def affordable(portfolio: Portfolio, orders: Array, prices: Float[Array, " stock"], rules: Rules) -> Array:
+def affordable(portfolio: Portfolio, orders: Array, prices: Float[Array, " stock"], costs: CostModel) -> Array:
     """The orders, with the buys cut pro rata to what cash and the sales would pay for at these prices."""
     notional = orders * prices
-    budget = portfolio.cash.high - jnp.minimum(notional, 0).sum() * (1 - rules.sale_fee.high)
-    wanted = jnp.maximum(notional, 0).sum() * (1 + rules.buy_fee.high)
+    budget = portfolio.cash.high - jnp.minimum(notional, 0).sum() * (1 - costs.sale_fee.high)
+    wanted = jnp.maximum(notional, 0).sum() * (1 + costs.buy_fee.high)
     cut = jnp.floor(orders * (budget / jnp.maximum(wanted, 1e-30)).clip(0, 1)).astype(jnp.int32)
     return jnp.where((orders > 0) & (wanted > budget), jnp.minimum(cut, orders), orders)
 
 
-def commission(trades: Trades, rules: Rules) -> Wide:
-    """c_com of Definition 7, on buys and on sales, with any tax on sales."""
-    return trades.notional * jax.tree.map(
-        lambda buy, sale: jnp.where(trades.lots > 0, buy, -sale), rules.buy_fee, rules.sale_fee
-    )
+def commission(trades: Trades, costs: CostModel) -> Wide:
+    """c_com of Definition 7, on buys and on sales, with any tax on sales and the exchange's fees."""
+    rate = jax.tree.map(lambda buy, sale: jnp.where(trades.lots > 0, buy, -sale), costs.buy_fee, costs.sale_fee)
+    return trades.notional * rate + trades.exchange_fee
 
 
-def borrow_fee(lots: Int[Array, " stock"], closes: Float[Array, " stock"], rules: Rules) -> Float[Array, " stock"]:
-    return rules.borrow_fee * jnp.maximum(-lots, 0) * closes
+def borrow_fee(lots: Int[Array, " stock"], closes: Float[Array, " stock"], costs: CostModel) -> Float[Array, " stock"]:
+    return costs.borrow_fee * jnp.maximum(-lots, 0) * closes
 
 
 def slippage(trades: Trades, closes: Wide) -> Wide:
@@ -88,19 +89,19 @@ def slippage(trades: Trades, closes: Wide) -> Wide:
     return trades.notional - closes * trades.lots
 
 
-def settle(portfolio: Portfolio, trades: Trades, rules: Rules) -> Portfolio:
+def settle(portfolio: Portfolio, trades: Trades, costs: CostModel) -> Portfolio:
     """The cash and assets terms of Eq. 3, with impact and borrow fees paid from cash."""
-    paid = trades.notional + commission(trades, rules) + trades.impact + trades.borrow
+    paid = trades.notional + commission(trades, costs) + trades.impact + trades.borrow
     return Portfolio(portfolio.cash - paid.sum(), portfolio.lots + trades.lots)
 
 
 def at_prices(lots: Int[Array, " stock"], prices: Wide) -> Trades:
     """Trades that fill in full at these prices, with no impact."""
-    return Trades(lots, lots, prices * lots, *jnp.zeros((2, len(lots))))
+    return Trades(lots, lots, prices * lots, *jnp.zeros((3, len(lots))))
 
 
 def cover(
-    portfolio: Portfolio, sell: Callable[[Array], Trades], lots: Int[Array, " stock"], closes: Array, rules: Rules
+    portfolio: Portfolio, sell: Callable[[Array], Trades], lots: Int[Array, " stock"], closes: Array, costs: CostModel
 ) -> tuple[Trades, Bool[Array, ""]]:
     """The pro rata sales that pay off an overdraft, if there is one, and whether they are enough.
 
@@ -110,19 +111,22 @@ def cover(
     def grow(state: tuple[Array, Trades, Array]) -> tuple[Array, Trades, Array]:
         share = state[0]
         sales = sell(-jnp.minimum(jnp.ceil(jnp.minimum(share, 1) * lots).astype(jnp.int32), lots))
-        return share * 1.25, sales, settle(portfolio, sales, rules).cash.high >= 0
+        return share * 1.25, sales, settle(portfolio, sales, costs).cash.high >= 0
 
-    none = Trades(lots * 0, lots * 0, Wide.of(closes * 0), closes * 0, closes * 0)
-    share = -portfolio.cash.high * (1.02 + rules.sale_fee.high) / jnp.maximum((lots * closes).sum(), 1e-30)
+    none = at_prices(lots * 0, Wide.of(closes))
+    share = -portfolio.cash.high * (1.02 + costs.sale_fee.high) / jnp.maximum((lots * closes).sum(), 1e-30)
     start = share.clip(1e-12, 1), none, portfolio.cash.high >= 0
     return jax.lax.while_loop(lambda state: ~state[2] & (state[0] < 1.3), grow, start)[1:]
 
 
-def within_means(trades: Trades, overdraft: Array, rules: Rules) -> Trades:
+def within_means(trades: Trades, overdraft: Array, costs: CostModel) -> Trades:
     """The trades, with enough of the buys cancelled pro rata to undo an overdraft. A last resort."""
-    paid = jnp.where(trades.lots > 0, trades.notional.high * (1 + rules.buy_fee.high) + trades.impact, 0)
+    paid = trades.notional.high * (1 + costs.buy_fee.high) + trades.impact + trades.exchange_fee
+    paid = jnp.where(trades.lots > 0, paid, 0)
     share = (1 - 1e-6 - overdraft / jnp.maximum(paid.sum(), 1e-30)).clip(0, 1)
     cut = (trades.lots > 0) & (overdraft > 0)
     lots = jnp.where(cut, jnp.floor(trades.lots * share).astype(jnp.int32), trades.lots)
     kept = jnp.where(cut, lots / jnp.maximum(trades.lots, 1), 1.0)
-    return trades._replace(lots=lots, notional=trades.notional * kept, impact=trades.impact * kept)
+    return trades._replace(
+        lots=lots, notional=trades.notional * kept, impact=trades.impact * kept, exchange_fee=trades.exchange_fee * kept
+    )

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from hrpm_jax.data.books.queues import queue_bounds
 from hrpm_jax.data.books.stubs import without_stubs
 from hrpm_jax.data.books.tapes import BookDay, latest_of, mids
 from hrpm_jax.errors import DataError
-from hrpm_jax.market.tape import MOST_LOTS, Book, Levels, Tape
+from hrpm_jax.market.tape import MOST_LOTS, Book, Flow, Levels, Tape, split_arrivals
 from hrpm_jax.market.wide import Wide
 
 _LARGEST_PRICE = 2**24
@@ -25,19 +26,32 @@ def to_tape(
     """
     book = without_stubs(book)
     rows = book.tradable_rows
-    unit, (first, last) = price_unit(book), book.first + (rows[[0, -1]] if len(rows) else np.zeros(2, int))
-    books, value = to_books(book, unit, basis[1] / lot, steps, levels), unit * basis[0] * lot
+    first, last = book.first + (rows[[0, -1]] if len(rows) else np.zeros(2, int))
+    unit, lots_per_size = price_unit(book.with_arrivals or book), basis[1] / lot
+    if book.with_arrivals is None:
+        books, flow, arrival = *to_books(book, unit, lots_per_size, steps + 1, levels), None
+    else:
+        books, flow, arrival = split_arrivals(*to_books(book.with_arrivals, unit, lots_per_size, 2 * steps + 2, levels))
+    value, even = unit * basis[0] * lot, np.linspace(0, 1, steps + 1, dtype=np.float32)
+    traded = usual_lots * even if book.trades is None else lots_per_size * volume_so_far(book, steps)
     fields: tuple[Any, ...] = (
+        np.float32(traded),
         np.int32(first),
         np.int32(last),
         Wide(np.float32(value), np.float32(value - float(np.float32(value)))),  # type: ignore[arg-type]
         np.float32(usual_lots / steps),
         np.float32(volatility / steps**0.5 * books.mid[first]),
-        np.linspace(0, 1, steps + 1, dtype=np.float32),
+        even,
         np.int32(0),
         np.True_,
     )
-    return Tape(books, *fields)
+    return Tape(books, flow, arrival, *fields)
+
+
+def volume_so_far(book: BookDay, steps: int) -> np.ndarray:
+    """At each snapshot of the session, in the source's units."""
+    assert book.trades is not None
+    return np.bincount(book.first + 1 + book.trades[:, 0].astype(int), book.trades[:, 2], steps + 1).cumsum()
 
 
 def price_unit(day: BookDay) -> float:
@@ -52,8 +66,8 @@ def price_unit(day: BookDay) -> float:
     raise DataError(f"{day.symbol} on {day.date}: quotes have more than 7 significant digits; round them to the tick")
 
 
-def to_books(day: BookDay, unit: float, lots_per_size: float, steps: int, levels: int) -> Book:
-    """The day's books as NumPy arrays over a session of `steps`, with its ends held outside the recording.
+def to_books(day: BookDay, unit: float, lots_per_size: float, snapshots: int, levels: int) -> tuple[Book, Flow]:
+    """The day as NumPy arrays over a whole session. Outside the recording its ends are held, and nothing trades.
 
     Where the market could not trade, the last prices at which it could are shown with no size, and nothing trades.
     """
@@ -99,13 +113,31 @@ def to_books(day: BookDay, unit: float, lots_per_size: float, steps: int, levels
 
     # Volume is summed over a step's slots in int32.
     sold, bought = ((price, _capped(size * tradable[:, None])) for price, size in (sold, bought))
-    rows = (np.arange(steps + 1) - day.first).clip(0, len(mid) - 1)
-    sides = [(bid, bid_size), (ask, ask_size), sold, bought]
-    return Book(
-        mid[rows].astype(np.float32),
-        tick[rows].astype(np.float32),
-        *(Levels(price[rows].astype(np.float32), size[rows].astype(np.int32)) for price, size in sides),
-    )
+    bounds = np.pad(_bounds(day), ((0, 0), (0, 0), (0, levels - day.quotes.shape[2]))) * lots_per_size
+    bounds = np.trunc(bounds + 1e-6 * np.sign(bounds)).clip(-MOST_LOTS, MOST_LOTS)
+    # The price of an empty side is made up, so the engine's rule for a price that is not shown applies.
+    for side, (price, (traded_at, size)) in enumerate(((bid, sold), (ask, bought))):
+        empty = quotes[:, 2 * side, 0] == 0
+        reaching = (1 - 2 * side) * (price[empty, :1] - traded_at[empty]) >= 0
+        bounds[empty, side] = -(size[empty] * reaching).sum(axis=1, keepdims=True)
+
+    places = np.arange(snapshots) - day.first
+    rows, recorded = places.clip(0, len(mid) - 1), (places >= 0)[:, None]
+
+    def laid_out(price: np.ndarray, size: np.ndarray, there: Any = True) -> Levels:
+        return Levels(np.float32(price[rows] * there), np.int32(size[rows] * there))  # type: ignore[arg-type]
+
+    books = Book(np.float32(mid[rows]), np.float32(tick[rows]), laid_out(bid, bid_size), laid_out(ask, ask_size))  # type: ignore[arg-type]
+    queues: Any = np.where(recorded[:, None], bounds[rows], MOST_LOTS).astype(np.int32).transpose(1, 0, 2)
+    return books, Flow(laid_out(*sold, recorded), laid_out(*bought, recorded), *queues)
+
+
+def _bounds(day: BookDay) -> np.ndarray:
+    """The day's queue bounds. Without them, its snapshots and each step's trades give bounds that are never too low."""
+    if day.queues is not None:
+        return day.queues
+    trades = np.empty((0, 3)) if day.trades is None else day.trades + np.array([1, 0, 0])
+    return queue_bounds(np.arange(len(day.quotes)), day.quotes, trades)
 
 
 def _capped(size: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hrpm_jax.data.dataset import TRAILING_DAYS, Dataset
 from hrpm_jax.market.history import History
-from hrpm_jax.market.recorded import to_tape
+from hrpm_jax.market.recorded import to_tape, volume_so_far
 from hrpm_jax.market.tape import Tape
 
 
@@ -75,7 +75,5 @@ class Recordings:
         )
 
     def _volume_curve(self, index: int) -> np.ndarray:
-        book = self.dataset.books[index]
-        assert book.trades is not None
-        traded = np.bincount(book.first + 1 + book.trades[:, 0].astype(int), book.trades[:, 2], self.steps + 1).cumsum()
+        traded = volume_so_far(self.dataset.books[index], self.steps)
         return traded / traded[-1]

@@ -1,41 +1,64 @@
-"""Books for a day that has only a bar: a pure function of a key, the open, the close and the past."""
+"""Books for a day that has only a bar: a pure function of a key, the open, the close and the past.
+
+A hidden price wanders over a fixed grid of ticks. Bids lie below it and asks above, and a level trades only once the
+hidden price has passed it. So neither taking nor resting is ever paid, on average. Prices are in ticks.
+"""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from hrpm_jax.market.tape import MOST_LOTS, Book, Levels
+from hrpm_jax.market.tape import MOST_LOTS, Book, Flow, Levels
 
 _WIDEST_SPREAD = 0.02
 _STEADY_SIZE = 0.2
 """The share of a level's mean size that is always there. The rest is exponential."""
+_QUEUE_STEPS, _QUEUE_PRICES = 32, 64
+"""The size at a price is drawn afresh after so many steps. Prices that are so many levels apart share their draws."""
+_SWEEP_MARGINS = 4
+_NOMINAL_PRICES = (1, 1000)
 
 
 class Liquidity(NamedTuple):
-    """The shape of a stock's book. `calibrate.py` measures it."""
+    """The shape of a stock's book. `execution.calibration` measures it."""
 
     spread: Float[Array, "*stock"]
-    """The mean spread over `spread_scale`."""
-    ticks: Float[Array, "*stock"]
-    """The mean spread in gaps between levels."""
+    """What the mean spread would be if the tick did not bind, over `spread_scale`."""
+    gaps: Float[Array, "*stock"]
+    """The mean spread over the mean gap between levels."""
     touch_depth: Float[Array, "*stock"]
     """The mean size at the touch over `depth_scale`."""
     deep_depth: Float[Array, "*stock"]
     """The same for the levels behind it."""
     adverse: Float[Array, "*stock"]
-    """How far the mid must pass a level to clear it, in spreads: about the markout of resting there."""
-    inside_adverse: Float[Array, "*stock"]
-    """The same for an order a tick inside the touch."""
+    """How far the hidden price must pass a level to trade half its queue, in spreads."""
 
 
-DEFAULT_LIQUIDITY = (5.6, 1.15, 0.56, 0.87, 0.08, 0.07)
-"""For turnover in US dollars. docs/simulated-books.md says how they were fitted."""
+DEFAULT_LIQUIDITY = (4.0, 1.11, 0.57, 0.98, 0.12)
+"""docs/simulated-books.md says how they were fitted."""
 
 
-def spread_scale(volatility: Array, turnover: Array) -> Array:
-    """Relative spreads go as volatility over the cube root of the risk traded (Kyle and Obizhaeva)."""
+class DayToSimulate(NamedTuple):
+    open: Float[Array, ""]
+    close: Float[Array, ""]
+    limits: Float[Array, " 2"]
+    """The lowest and highest prices allowed."""
+    volatility: Float[Array, ""]
+    """Trailing, of a day, as a fraction."""
+    volume: Float[Array, ""]
+    """Trailing, in lots a day."""
+    lot: Float[Array, ""]
+
+
+def spread_scale(volatility: Array, shares: Array, price_in_ticks: Array) -> Array:
+    """Relative spreads go as volatility over the cube root of the risk traded (Kyle and Obizhaeva).
+
+    Money is counted in hundreds of ticks, which are dollars where the tick is a cent, and so in no currency.
+    """
+    turnover = shares * (price_in_ticks / 100).clip(*_NOMINAL_PRICES)
     return volatility * (volatility * turnover) ** (-1 / 3)
 
 
@@ -44,82 +67,92 @@ def depth_scale(spread: Array, volatility: Array, day_volume: Array) -> Array:
     return day_volume * (spread / volatility) ** 2
 
 
-def bridge(shocks: Float[Array, " step"], change: Array) -> Float[Array, " snapshot"]:
+def bridge(shocks: Float[Array, " step"], change: Array, times: np.ndarray) -> Float[Array, " snapshot"]:
     """A Brownian bridge from 0 to `change`. It ignores the high and low, which would give away direction."""
     walk = jnp.append(0.0, shocks.cumsum())
-    return walk + (change - walk[-1]) * jnp.linspace(0, 1, len(walk))
+    return walk + (change - walk[-1]) * times
 
 
 def simulate_books(
-    key: PRNGKeyArray,
-    change: Array,
-    volatility: Array,
-    day_volume: Array,
-    turnover: Array,
-    liquidity: Liquidity,
-    steps: int,
-    levels: int,
-) -> Book:
-    """A day's books, with prices relative to the open. `change` is the log of the close over the open."""
-    # One draw serves everything, with steps on the last axis, where the processor's vectors run.
-    dice = jax.random.uniform(key, (2 * levels + 8, steps + 1), minval=1e-7)
-    sizes, arriving, swings, gaps = jnp.split(-jnp.log(dice[2:]), [2 * levels, 2 * levels + 2, 2 * levels + 4])
-    step_volatility = volatility / steps**0.5
-    path = bridge(step_volatility * 2**0.5 * jax.lax.erf_inv(2 * dice[0, 1:] - 1), change)
-    mid = jnp.exp(path)
+    key: PRNGKeyArray, day: DayToSimulate, liquidity: Liquidity, times: np.ndarray, steps: int, levels: int
+) -> tuple[Book, Flow]:
+    """Books at `times`, which are shares of a session of `steps`, and the flow after each.
 
-    spread = jnp.minimum(liquidity.spread * spread_scale(volatility, turnover), _WIDEST_SPREAD)
-    tick = spread / liquidity.ticks
-    half_spread = tick * (1 + jnp.floor((liquidity.ticks - 1) * (gaps[0] + gaps[1]) / 2 + dice[1])) / 2
-    level = jnp.arange(levels)[:, None]
-    distance = half_spread[None] + tick * level
+    Arrays are [side, level, time] until the end, so that the long axis is the one that vectorises.
+    """
+    price_key, size_key = jax.random.split(key)
+    uniforms = jax.random.uniform(price_key, (6, len(times)), minval=1e-7)
+    swings, retreats = jnp.split(-jnp.log(uniforms[2:]), 2)
+    durations, signs = np.diff(times, append=times[-1]), np.array([[-1], [1]], np.float32)
+    deviation = day.volatility * durations**0.5
+    shocks = (deviation * 2**0.5 * jax.lax.erf_inv(2 * uniforms[0] - 1))[:-1]
+    # The open and the close are prices at which the stock traded, so the hidden price is within half a tick of each.
+    rounding = uniforms[1, 0] * (1 - times) + uniforms[1, 1] * times - 0.5
+    hidden = day.open * jnp.exp(bridge(shocks, jnp.log(day.close / day.open), times)) + rounding
 
-    depth = jnp.where(level == 0, liquidity.touch_depth, liquidity.deep_depth) * depth_scale(
-        spread, volatility, day_volume
-    )
-    sizes = (_STEADY_SIZE + (1 - _STEADY_SIZE) * sizes.reshape(2, levels, -1)) * depth[None]
-    arriving = arriving[:, None] * day_volume / steps / 2
+    free_spread = liquidity.spread * spread_scale(day.volatility, day.volume * day.lot, day.open)
+    spread = jnp.hypot(1, day.open * jnp.minimum(free_spread, _WIDEST_SPREAD))
+    gap = jnp.round(spread / liquidity.gaps).clip(1, jnp.floor(spread))
+    origin = jnp.floor(day.open + gap * jax.random.uniform(jax.random.fold_in(key, 2)))
+    edges = (hidden - origin)[None] + signs * retreats * (spread - gap) / 2
+    touch = jnp.floor(edges / gap) + (signs > 0)
+    rung = touch[:, None] + signs[:, None] * np.arange(levels, dtype=np.float32)[None, :, None]
+    prices = origin + gap * rung
 
-    # How far the mid swings down and up within each step: the extremes of a bridge over that step.
-    move = jnp.diff(path, append=path[-1])[None]
-    swing = (jnp.sqrt(move**2 + 2 * step_volatility**2 * swings) + jnp.array([[-1.0], [1.0]]) * move) / 2
-    # A level is cleared once the mid has passed it by a margin. It starts to trade a tick before, and the
-    # further the mid then goes the more it trades, so larger resting orders fill on worse moves.
-    passed = swing[:, None] - distance[None]
-    margin = spread * jnp.where(level == 0, liquidity.inside_adverse, liquidity.adverse)[None]
-    pressure = (2 * (passed - margin + tick) / step_volatility).clip(0, jnp.where(level == 0, 1, jnp.inf)[None])
-    traded = jnp.where(passed > spread * liquidity.adverse, sizes, jnp.minimum(pressure * arriving, sizes))
+    mean_sizes = jnp.where(np.arange(levels) == 0, liquidity.touch_depth, liquidity.deep_depth)
+    mean_sizes *= depth_scale(spread / day.open, day.volatility, day.volume)
+    sizes = mean_sizes[None, :, None] * _lasting_draws(size_key, rung, (times * steps).astype(np.int32))
 
-    def side(price: Array, size: Array) -> Levels:
-        return Levels(price.T, jnp.ceil(size).clip(0, MOST_LOTS // levels - 128).astype(jnp.int32).T)
-
-    bid, ask = mid[None] / (1 + distance), mid[None] * (1 + distance)
-    return Book(mid, tick * mid, side(bid, sizes[0]), side(ask, sizes[1]), side(bid, traded[0]), side(ask, traded[1]))
+    # How far the hidden price swings down and up before the next book: the extremes of a bridge over that time.
+    move, deviation = jnp.diff(hidden, append=hidden[-1])[None], (hidden * deviation)[None]
+    swing = (jnp.sqrt(move**2 + 2 * deviation**2 * swings) + signs * move) / 2
+    passed = swing[:, None] - signs[:, None] * (prices - hidden[None, None])
+    # The queue trades front first as the price passes it, so a later place fills on a worse move. The volume that
+    # usually goes with a move of one gap follows it, so a larger order does too.
+    margin = liquidity.adverse * spread
+    sweep = day.volume / steps**0.5 / 2 * gap / (day.volatility * day.open)
+    traded = sizes * (passed / margin - 0.5).clip(0, 1)
+    traded += sweep * ((passed - 1.5 * margin) / jnp.minimum(gap, _SWEEP_MARGINS * margin)).clip(0, 1)
+    return _within_limits(prices, sizes, traded * (durations > 0)[None, None], hidden, day.limits)
 
 
-def within_limits(books: Book, limits: Float[Array, " 2"]) -> Book:
-    """The books with nothing shown or traded past the day's lower and upper limits. At one the far side is empty."""
-    mid = books.mid.clip(*limits)
-    shift = (mid - books.mid)[:, None]
-
-    def held(levels: Levels, stopped: Array) -> Levels:
-        price = (levels.price + shift).clip(*limits)
-        return Levels(price, jnp.where((price == levels.price + shift) & ~stopped[:, None], levels.size, 0))
-
-    down, up = mid <= limits[0], mid >= limits[1]
-    return Book(
-        mid,
-        books.tick,
-        held(books.bids, down),
-        held(books.asks, up),
-        held(books.sold, down | up),
-        held(books.bought, down | up),
-    )
+def _lasting_draws(key: PRNGKeyArray, rung: Array, step: np.ndarray) -> Array:
+    """Sizes of mean 1 that belong to a price, and so stay as the touch moves. Each price changes at its own steps."""
+    shape = step[-1] // _QUEUE_STEPS + 2, _QUEUE_PRICES
+    draws = _STEADY_SIZE + (1 - _STEADY_SIZE) * jax.random.exponential(key, shape)
+    column = rung.astype(jnp.int32) & (_QUEUE_PRICES - 1)
+    row = (step[None, None] + (13 * column & (_QUEUE_STEPS - 1))) >> (_QUEUE_STEPS.bit_length() - 1)
+    return draws.ravel().at[row * _QUEUE_PRICES + column].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def at_one_price(books: Book, locked: Bool[Array, " 2"], day_volume: Array) -> Book:
+def _within_limits(prices: Array, sizes: Array, traded: Array, hidden: Array, limits: Array) -> tuple[Book, Flow]:
+    """Nothing is shown or traded past the day's limits. At one, the far side is empty. No price is under a tick."""
+    lowest, highest = jnp.maximum(jnp.ceil(limits[0] * (1 - 1e-6)), 1), jnp.floor(limits[1] * (1 + 1e-6))
+    down, up = (hidden < lowest)[None], (hidden >= highest)[None]
+    bids = prices[0] + (prices[0, :1].clip(lowest, highest) - prices[0, :1])
+    asks = prices[1] + (prices[1, :1].clip(lowest, highest) - prices[1, :1])
+    most = MOST_LOTS // len(bids) - 128
+
+    def side(price: Array, size: Array, volume: Array, empty: Array) -> tuple[Levels, Levels, Array]:
+        shown, price = (price >= lowest) & (price <= highest) & ~empty, price.clip(lowest, highest).T
+        size, volume = (
+            jnp.where(there, jnp.ceil(lots).clip(0, most), 0).astype(jnp.int32)
+            for lots, there in ((size, shown), (volume, shown & ~down & ~up))
+        )
+        bounds, reached = [], jnp.zeros_like(size[0])
+        for level in reversed(range(len(size))):
+            reached += volume[level]
+            bounds.append(size[level] - reached)
+        return Levels(price, size.T), Levels(price, volume.T), jnp.stack(bounds[::-1], axis=1)
+
+    (bid, sold, bid_queue), (ask, bought, ask_queue) = map(side, (bids, asks), sizes, traded, (down, up))
+    mid = (bid.price[:, 0] + ask.price[:, 0]) / 2
+    return Book(mid, jnp.ones_like(mid), bid, ask), Flow(sold, bought, bid_queue, ask_queue)
+
+
+def at_one_price(like: Book, price: Array, locked: Bool[Array, " 2"], day_volume: Array) -> tuple[Book, Flow]:
     """A day that never left its open. All its volume is on offer at that price, but not on a side that is locked."""
-    ones, touch = jnp.ones_like(books.bids.price), jnp.arange(books.bids.size.shape[1]) == 0
-    shown = jnp.zeros_like(books.bids.size) + (touch * day_volume.clip(max=MOST_LOTS // 2)).astype(jnp.int32)[None]
-    bids, asks, no_trades = (Levels(ones, shown * there) for there in (~locked[0], ~locked[1], False))
-    return Book(ones[:, 0], books.tick, bids, asks, no_trades, no_trades)
+    prices, touch = jnp.full_like(like.bids.price, price), jnp.arange(like.bids.size.shape[1]) == 0
+    shown = jnp.zeros_like(like.bids.size) + (touch * day_volume.clip(max=MOST_LOTS // 2)).astype(jnp.int32)[None]
+    bids, asks, no_trades = (Levels(prices, shown * there) for there in (~locked[0], ~locked[1], False))
+    return Book(prices[:, 0], like.tick, bids, asks), Flow(no_trades, no_trades, bids.size, asks.size)

@@ -30,7 +30,7 @@ def _difference(estimate: Estimate) -> str:
 def execution_table(execution: pa.Table, days: str = "test") -> Table:
     """Mean costs by executor and size, and each rule's paired difference from the learned executor."""
     data = columns_of(execution)
-    rows = []
+    rows, counts = [], [name for name in ("messages", "orders") if name in data]  # a run of format 1 has neither
     for size in in_order(data["size_adv"]):
 
         def by_order(executor: str, column: str, size: float = size) -> np.ndarray:
@@ -46,16 +46,18 @@ def execution_table(execution: pa.Table, days: str = "test") -> Table:
                     f"{own.mean():.2f}",
                     "" if executor == "bdq" else _difference(mean_by_days(own - learned, dates)),
                 ]
-            rows.append(
-                cells + [f"{by_order(executor, column).mean():.0%}" for column in ("passive_share", "fill_rate")]
-            )
+            cells += [f"{by_order(executor, column).mean():.0%}" for column in ("passive_share", "fill_rate")]
+            fills = max(by_order(executor, "fills").sum(), 1) if counts else 1
+            rows.append(cells + [f"{by_order(executor, column).sum() / fills:.1f}" for column in counts])
     seeds = len(set(data["seed"]))
     title = (
         f"Execution cost in basis points over {len(set(data['date']))} {days} days, lower being better; "
         f"{real_share(data['book'] == 'real')}. Differences from bdq are paired, with 95% intervals "
         + (f"over days and its {seeds} seeds." if seeds > 1 else "over days, for its one seed.")
+        + " Messages and orders are for each fill." * bool(counts)
     )
-    return Table(title, ["executor", "size", "shortfall", "over bdq", "markout", "over bdq", "passive", "filled"], rows)
+    header = ["executor", "size", "shortfall", "over bdq", "markout", "over bdq", "passive", "filled", *counts]
+    return Table(title, header, rows)
 
 
 def real_share(real: np.ndarray, weights: np.ndarray | None = None) -> str:

@@ -11,9 +11,17 @@ from typing import Any
 from hrpm_jax.errors import RunError
 from hrpm_jax.runs.writing import replacing, sole_writer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "run.json"
 OWN_STRATEGIES = "own_strategies.json"
+_IN_FORMAT_1 = {
+    "execution.keep_queue": False,
+    "execution.max_participation": None,
+    "data.latency_ms": 0,
+    "market.maker_fee": 0,
+    "market.taker_fee": 0,
+    "market.tick": None,
+}
 _TABLES = (
     "execution",
     "policy",
@@ -55,9 +63,17 @@ def read_stages(folder: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_bytes())
         if manifest["format"] > FORMAT_VERSION:
             raise RunError(f"{path}: is in format {manifest['format']}, which needs a newer hrpm_jax")
-        return dict(manifest["stages"])
+        return {name: _migrated(stage, manifest["format"]) for name, stage in dict(manifest["stages"]).items()}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise RunError(f"{path}: is not the manifest of a run ({error!r})") from None
+
+
+def _migrated(stage: dict[str, Any], format_version: int) -> dict[str, Any]:
+    """In format 1 every order lasted one step, with no latency, fees or cap. Each stage keeps its own `format`."""
+    if format_version == 1:
+        stage["settings"]["execution"]["keep_queue"] = False
+        stage["identity"] |= _IN_FORMAT_1
+    return {"format": format_version} | stage
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from hrpm_jax.allocation.portfolio import Allocator
 from hrpm_jax.allocation.reinforce import Reinforce
 from hrpm_jax.allocation.rules import rules_of
 from hrpm_jax.config import Settings
-from hrpm_jax.execution.orders import Executor
+from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.runs.folder import checkpoint_path
 from hrpm_jax.stats.gates import Trials
 from hrpm_jax.workflows.loop import Course, Training, check_updates, load_best, train_cohort
@@ -109,4 +109,4 @@ def load_allocators(study: Study, identity: dict[str, Any]) -> dict[str, Allocat
 
 def cost_curves(executor: Executor, samples: Samples) -> CurveBroker:
     sample = samples.train.spread_out(len(samples.train))
-    return CurveBroker.measure(executor, sample.dealt, sample.study.terms, len(sample))
+    return CurveBroker.measure(executor, sample.dealt, sample.study.execution_params, len(sample))

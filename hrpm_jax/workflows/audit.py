@@ -12,11 +12,13 @@ import pyarrow as pa
 
 from hrpm_jax.allocation.portfolio import Allocator
 from hrpm_jax.config import Settings
+from hrpm_jax.data.books.tapes import BookDay
 from hrpm_jax.data.dataset import assemble
 from hrpm_jax.data.sources import Sources, read_sources
+from hrpm_jax.execution.env import ExecutionParams
 from hrpm_jax.execution.evaluate import order_of_size, over_tapes
-from hrpm_jax.execution.orders import Executor, Terms, rollout
-from hrpm_jax.market.tape import Tape, facing
+from hrpm_jax.execution.rollout import Executor, rollout
+from hrpm_jax.market.tape import Tape
 from hrpm_jax.report.console import progress_bar, say, show_table
 from hrpm_jax.runs.folder import OWN_STRATEGIES
 from hrpm_jax.workflows.allocators import schedule_of
@@ -127,12 +129,12 @@ def scrambled(sources: Sources, date: np.datetime64) -> Sources:
             columns[name] = bars[name].to_numpy() * np.where(later, factor, 1)
         return pa.table(columns)
 
-    books = [
-        book._replace(quotes=book.quotes[::-1], trades=None if book.trades is None else book.trades * [1, 1, 0.5])
-        if book.date > date
-        else book
-        for book in sources.books
-    ]
+    def reversed_day(book: BookDay) -> BookDay:
+        trades = None if book.trades is None else book.trades * [1, 1, 0.5]
+        with_arrivals = book.with_arrivals and reversed_day(book.with_arrivals)
+        return book._replace(quotes=book.quotes[::-1], trades=trades, queues=None, with_arrivals=with_arrivals)
+
+    books = [reversed_day(book) if book.date > date else book for book in sources.books]
     return Sources(table(sources.bars), books, table(sources.index_bars))
 
 
@@ -141,21 +143,21 @@ def audit_executor(study: Study, executor: Executor) -> list[Finding]:
 
     Each tape is cut at another step, so that an executor that looks ahead only at some steps is caught too.
     """
-    tapes, terms = jax.device_put(draw_samples(study).test.spread_out(_TAPES).tapes()), study.terms
+    tapes, params = jax.device_put(draw_samples(study).test.spread_out(_TAPES).tapes()), study.execution_params
     count, rng = len(tapes.first), np.random.default_rng(0)
-    before = jax.device_get(_decisions(executor, tapes, study.sizes, terms))
+    before = jax.device_get(_decisions(executor, tapes, study.sizes, params))
 
     def pairs(steps: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
         passes = min(-(-_CUTS_A_STEP * len(steps) // count), _MOST_PASSES)
         for cuts in rng.permutation(np.resize(rng.permutation(steps), passes * count)).reshape(passes, count):
-            other = _scrambled_tapes(tapes, terms.opening + cuts, jax.random.PRNGKey(rng.integers(2**31)))
-            after = jax.device_get(_decisions(executor, other, study.sizes, terms))
+            other = _scrambled_tapes(tapes, params.opening + cuts, jax.random.PRNGKey(rng.integers(2**31)))
+            after = jax.device_get(_decisions(executor, other, study.sizes, params))
             for tape, step in enumerate(cuts):
                 yield before[0][:, tape], after[0][:, tape], step + 1
                 yield before[1][:, tape], after[1][:, tape], step
 
-    parts = np.array_split(np.arange(terms.span), min(_WINDOW_PARTS, terms.span))
-    return [_compare("executor", f"steps {steps[0]} to {steps[-1]} of {terms.span}", pairs(steps)) for steps in parts]
+    parts = np.array_split(np.arange(params.span), min(_WINDOW_PARTS, params.span))
+    return [_compare("executor", f"steps {steps[0]} to {steps[-1]} of {params.span}", pairs(steps)) for steps in parts]
 
 
 @jax.jit
@@ -178,25 +180,23 @@ def _scrambled_tapes(tapes: Tape, cuts: jax.Array, key: jax.Array) -> Tape:
                 other = jax.random.uniform(size_key, field.shape) * (2.0 * other + tape.step_volume + 2).clip(max=1e7)
             return jnp.where(steps.reshape(column) < known, field, other.astype(field.dtype))
 
-        books = jax.tree.map(partial(changed, cut + 1), tape.books)
-        sold, bought = jax.tree.map(partial(changed, cut), (tape.books.sold, tape.books.bought))
-        return tape._replace(books=books._replace(sold=sold, bought=bought))
+        books, traded = jax.tree.map(partial(changed, cut + 1), (tape.books, tape.traded))
+        flow, arrival = jax.tree.map(partial(changed, cut), (tape.flow, tape.arrival))
+        return tape._replace(books=books, traded=traded, flow=flow, arrival=arrival)
 
     return jax.vmap(one)(tapes, cuts, jax.random.split(key, len(cuts)))
 
 
 @jax.jit
-def _decisions(executor: Executor, tapes: Tape, sizes: jax.Array, terms: Terms) -> tuple[jax.Array, jax.Array]:
+def _decisions(
+    executor: Executor, tapes: Tape, sizes: jax.Array, params: ExecutionParams
+) -> tuple[jax.Array, jax.Array]:
     """The child order at each step of the window, given the fills before it, and those fills."""
 
     def on(tape: Tape, side: jax.Array, size: jax.Array) -> tuple[jax.Array, jax.Array]:
-        order, steps = order_of_size(tape, size, terms), terms.opening + jnp.arange(terms.span + 1)
-        filled = rollout(executor, tape, side, order, terms)[1].quantity
-        tape = tape._replace(books=facing(tape.books, side))
-        seen, books = jax.tree.map(lambda field: field[steps], (executor.observe(tape, side, order), tape.books))
-        remaining = (order.quantity - filled.cumsum() + filled).astype(jnp.float32)
-        children = jax.vmap(executor.act, (0, 0, None, 0, 0))(seen, books, order, steps, remaining)
-        return jnp.where(steps >= order.start, jnp.stack(children), 0), filled
+        order, steps = order_of_size(tape, size, params), params.opening + jnp.arange(params.span + 1)
+        results = rollout(executor, tape, side, order, params)[1]
+        return jnp.where(steps >= order.start, jnp.stack(results.asked), 0), results.fill.quantity
 
     results = over_tapes(lambda tape, side: jax.vmap(on, (None, None, 0))(tape, side, sizes), tapes)
     return jax.tree.map(lambda field: jnp.moveaxis(field, -1, 0), results)

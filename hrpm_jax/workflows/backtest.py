@@ -15,8 +15,8 @@ from hrpm_jax.config import Settings
 from hrpm_jax.data.dataset import closes_on
 from hrpm_jax.data.sources import read_index
 from hrpm_jax.errors import DataError, RunError
-from hrpm_jax.execution.orders import Executor
-from hrpm_jax.execution.rules import MarketOrder, Twap
+from hrpm_jax.execution.baselines import MarketOrder, Twap
+from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.report.console import progress_bar, say, show_table
 from hrpm_jax.report.page import write_report
 from hrpm_jax.report.portfolio_tables import metrics_table, verdict_sentences

@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 
-from hrpm_jax.execution.bdq import Bdq
-from hrpm_jax.execution.evaluate import SIDES, order_of_size, over_tapes
-from hrpm_jax.execution.orders import Terms, rollout
+from hrpm_jax.execution.agents.bdq import Bdq
+from hrpm_jax.execution.env import ExecutionParams
+from hrpm_jax.execution.evaluate import order_of_size, over_tapes
+from hrpm_jax.execution.rollout import rollout
 from hrpm_jax.market.matching import Fill
-from hrpm_jax.market.tape import Book, Tape, facing
+from hrpm_jax.market.tape import SIDES, Book, Tape, facing, policy_view
 from hrpm_jax.workflows.samples import Sample
 from hrpm_jax.workflows.study import Study
 
@@ -18,20 +19,18 @@ _EPISODE_TAPES = 2
 
 
 @jax.jit
-def _policy(executor: Bdq, tapes: Tape, size: jax.Array, terms: Terms) -> jax.Array:
+def _policy(executor: Bdq, tapes: Tape, size: jax.Array, params: ExecutionParams) -> jax.Array:
     """Totals over tapes, as [time, lag, (states, multiples of the pace resting, and crossing)]."""
 
     def on(tape: Tape, side: jax.Array) -> jax.Array:
-        tape, actions = tape._replace(books=facing(tape.books, side)), executor.policy.actions
-        order, steps = order_of_size(tape, size, terms), jnp.arange(tape.steps + 1)
+        tape, schedule = policy_view(facing(tape, side)), executor.policy.actions.schedule
+        order, steps = order_of_size(tape, size, params), jnp.arange(tape.steps + 1)
 
         def state(seen: jax.Array, book: Book, step: jax.Array, lag: jax.Array) -> jax.Array:
-            remaining = order.quantity * actions.schedule(order, step) + lag * actions.slack(order)
+            remaining = order.quantity * schedule.share_left(order, step) + lag * schedule.slack(order)
             child = executor.act(seen, book, order, step, remaining)
-            multiple, crosses = (
-                child.quantity / actions.plan(order, step, remaining).pace,
-                child.limit_price >= book.asks.price[0],
-            )
+            multiple = child.quantity / schedule.plan(order, step, remaining).pace
+            crosses = child.limit_price >= book.asks.price[0]
             possible = (step >= order.start) & (step < order.deadline) & (remaining > 0) & (remaining <= order.quantity)
             return jnp.where(possible, jnp.stack([1, multiple * ~crosses, multiple * crosses]), 0)
 
@@ -49,7 +48,7 @@ def policy_table(study: Study, executor: Bdq, sample: Sample) -> pa.Table:
     """The mean size that rests and that crosses, over the private-state grid, for the middle order size."""
     size = study.settings.execution.sizes[len(study.sizes) // 2]
     totals = np.asarray(
-        _policy(executor, sample.spread_out(_POLICY_TAPES).tapes(), size, study.terms), np.float64
+        _policy(executor, sample.spread_out(_POLICY_TAPES).tapes(), size, study.execution_params), np.float64
     ).reshape(-1, 3)
     means = np.divide(totals[:, 1:], totals[:, :1], np.full((len(totals), 2), np.nan), where=totals[:, :1] > 0)
     time, lag = np.indices((_TIMES, len(_LAGS))).reshape(2, -1)
@@ -58,9 +57,9 @@ def policy_table(study: Study, executor: Bdq, sample: Sample) -> pa.Table:
 
 
 @jax.jit
-def _episodes(executor: Bdq, tapes: Tape, size: jax.Array, terms: Terms) -> Fill:
+def _episodes(executor: Bdq, tapes: Tape, size: jax.Array, params: ExecutionParams) -> Fill:
     return over_tapes(
-        lambda tape, side: rollout(executor, tape, side, order_of_size(tape, size, terms), terms)[1], tapes
+        lambda tape, side: rollout(executor, tape, side, order_of_size(tape, size, params), params)[1].fill, tapes
     )
 
 
@@ -68,8 +67,8 @@ def episodes_table(study: Study, executor: Bdq, sample: Sample) -> pa.Table:
     """Every step of a buy and a sale on two test days, with prices for a share."""
     sample, settings = sample.spread_out(_EPISODE_TAPES), study.settings
     days, stocks, tapes = sample.days, sample.stocks, sample.tapes()
-    size, opening = settings.execution.sizes[len(study.sizes) // 2], int(study.terms.opening)
-    fills = jax.device_get(_episodes(executor, tapes, size, study.terms))
+    size, opening = settings.execution.sizes[len(study.sizes) // 2], int(study.execution_params.opening)
+    fills = jax.device_get(_episodes(executor, tapes, size, study.execution_params))
     tape, side, step = np.indices(fills.taken.shape).reshape(3, -1)
     mid, unit = tapes.books.mid[tape, opening + step], tapes.unit.to_host()[tape] / settings.market.lot
     lots = fills.quantity.ravel()

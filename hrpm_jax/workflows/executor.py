@@ -11,10 +11,10 @@ import numpy as np
 from hrpm_jax import config
 from hrpm_jax.config import Settings
 from hrpm_jax.errors import DataError, RunError
-from hrpm_jax.execution.bdq import Bdq, Policy
-from hrpm_jax.execution.grid import GridLearner
-from hrpm_jax.execution.practice import Practice
-from hrpm_jax.execution.replay import ReplayLearner
+from hrpm_jax.execution.agents.bdq import Bdq, Policy
+from hrpm_jax.execution.agents.grid import GridLearner
+from hrpm_jax.execution.agents.replay import ReplayLearner
+from hrpm_jax.execution.agents.training_set import TrainingSet
 from hrpm_jax.report.console import say
 from hrpm_jax.runs import checkpoints
 from hrpm_jax.runs.folder import check_stage, checkpoint_path, claim_stage, read_stages
@@ -23,7 +23,7 @@ from hrpm_jax.workflows.loop import Course, Training, check_updates, load_best, 
 from hrpm_jax.workflows.samples import Sample, Samples
 from hrpm_jax.workflows.study import Study
 
-_MARKET_SETTINGS = ("lot", "pace_charge", "session_minutes", "price_limit")
+_MARKET_SETTINGS = ("lot", "pace_charge", "maker_fee", "taker_fee", "tick", "session_minutes", "price_limit")
 """Those that an executor's training depends on."""
 
 
@@ -72,13 +72,13 @@ def executor_learners(study: Study, samples: Samples, variants: Sequence[Setting
 
     def learners(number: int) -> list[Any]:
         train = samples.train.shard(number)
-        practice = Practice.of(
-            settings, train.dealt, validation.dealt, study.terms, len(symbols), (len(train), len(validation))
+        training_set = TrainingSet.of(
+            settings, train.dealt, validation.dealt, study.execution_params, len(symbols), (len(train), len(validation))
         )
         return [
-            ReplayLearner.of(own.replay, practice.under(own.execution))
+            ReplayLearner.of(own.replay, training_set.under(own.execution))
             if own.execution.learner == "replay"
-            else GridLearner.of(own.execution, practice.under(own.execution))
+            else GridLearner.of(own.execution, training_set.under(own.execution))
             for own in variants or [settings]
         ]
 

@@ -79,10 +79,10 @@ def import_books(
         check_symbols([day.symbol, spellings.get(symbol_key(day.symbol), day.symbol)])
         name = Path(_folder_name(day.symbol), f"{day.date}.parquet")
         if (held := _stored(out / name, "tapes")) is None:
-            _write_tape(tapes.to_table([day], settings.step_seconds), waiting / name)
+            _write_tape(tapes.to_table(day, settings.step_seconds, settings.latency_ms), waiting / name)
             return day.symbol, day.date, name
         stored = tapes.from_table(held)[0]
-        if not _is_copy(stored, day):
+        if not _is_copy(stored, day.with_arrivals or day):
             raise RunError(f"{out / name}: holds a different tape of that day; remove it or choose another --out")
         account.note(day.symbol, "days already in the store", 1)
         account.note(day.symbol, tapes.UNMARKED, tapes.UNMARKED in stored.notes)
@@ -91,7 +91,7 @@ def import_books(
     dates = defaultdict(list)
     with sole_writer(out / ".lock", out):
         try:
-            spellings = _symbols_in_store(out, settings.step_seconds)
+            spellings = _symbols_in_store(out, settings)
             staged = for_each_day(sources, exchange, settings, account, stage)
             check_selection(settings.keep, account)
             for symbol, date, name in staged:
@@ -117,9 +117,9 @@ def _write_tape(table: pa.Table, path: Path) -> None:
         )
 
 
-def _symbols_in_store(out: Path, step_seconds: int) -> dict[str, str]:
-    """By their `symbol_key`. Tapes of another step are refused, since no one step might serve the whole store."""
-    spellings = {}
+def _symbols_in_store(out: Path, settings: DataSettings) -> dict[str, str]:
+    """By their `symbol_key`. Tapes of another step or latency are refused, since none might serve the whole store."""
+    spellings, step_seconds = {}, settings.step_seconds
     for folder in sorted(out.glob("[!.]*/")):
         path = next(folder.glob("[!.]*.parquet"), None)
         if path is None or (held := store.read_stored(path, "tapes")) is None:
@@ -129,6 +129,11 @@ def _symbols_in_store(out: Path, step_seconds: int) -> dict[str, str]:
             raise SettingsError(
                 f"{out}: holds {symbol} on {held['date'][0]} in steps of {step} seconds, and not of {step_seconds}; "
                 f"import with --data.step-seconds {step}, or choose another --out"
+            )
+        if (latency_ms := tapes.sampling_of(held).latency // 1000) != settings.latency_ms:
+            raise SettingsError(
+                f"{out}: holds {symbol} with a latency of {latency_ms} ms, and not of {settings.latency_ms}; "
+                f"import with --data.latency-ms {latency_ms}, or choose another --out"
             )
         spellings[symbol_key(symbol)] = symbol
     return spellings

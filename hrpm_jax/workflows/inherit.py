@@ -2,7 +2,17 @@
 
 from hrpm_jax import config
 from hrpm_jax.config import Settings
+from hrpm_jax.report.console import say
 from hrpm_jax.runs.folder import read_stages
+
+
+def as_first_format(settings: Settings) -> Settings:
+    """Orders last one step in a run of format 1, and for an executor from one, as they did when it was trained."""
+    for folder in filter(None, (settings.out, settings.executor)):
+        if settings.execution.keep_queue and any(stage["format"] == 1 for stage in read_stages(folder).values()):
+            say(f"{folder} is a run of format 1, so execution.keep_queue is off. A new run's orders keep their places.")
+            return config.override(settings, {"execution": {"keep_queue": False}})
+    return settings
 
 
 def inherited(command: str, given: Settings) -> Settings:

@@ -15,7 +15,7 @@ from hrpm_jax import config
 from hrpm_jax.allocation.rules import rules_of
 from hrpm_jax.data.tables.files import reading
 from hrpm_jax.errors import RunError
-from hrpm_jax.execution.bdq import Bdq
+from hrpm_jax.execution.agents.bdq import Bdq
 from hrpm_jax.runs.checkpoints import fingerprint
 from hrpm_jax.runs.folder import OWN_STRATEGIES, read_stages
 from hrpm_jax.runs.writing import replacing

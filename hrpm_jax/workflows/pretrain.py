@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hrpm_jax.config import Settings
 from hrpm_jax.errors import SettingsError
-from hrpm_jax.execution.bdq import Bdq, Policy
+from hrpm_jax.execution.agents.bdq import Bdq, Policy
 from hrpm_jax.execution.evaluate import Costs, evaluate
 from hrpm_jax.execution.tuning import evaluate_tuned, tuned_rules
 from hrpm_jax.report.console import progress_bar, show_table
@@ -54,14 +54,17 @@ def compare_executors(study: Study, params: Any, samples: Samples) -> pa.Table:
 
     The rules are tuned on training and validation days.
     """
-    policy, given = Policy.of(study.settings.execution), dict[str, Any](sizes=study.sizes, terms=study.terms)
+    policy, given = (
+        Policy.of(study.settings.execution),
+        dict[str, Any](sizes=study.sizes, params=study.execution_params),
+    )
     measures = {
         ("bdq", seed): partial(evaluate, Bdq(policy, jax.tree.map(itemgetter(place), params)), **given)
         for place, seed in enumerate(study.settings.seed_range())
     }
     with progress_bar("Comparing executors", 2) as tick:
         tuning = (samples.train + samples.validation).spread_out(_MOST_TUNING_TAPES)
-        rules = tuned_rules(jax.device_put(tuning.tapes()), **given)
+        rules = tuned_rules(jax.device_put(tuning.tapes()), **given, schedule=policy.actions.schedule)
         measures |= {
             (name, study.settings.seed): partial(evaluate_tuned, rule, **given) for name, rule in rules.items()
         }
@@ -81,7 +84,10 @@ def _rows(study: Study, sample: Sample, executor: str, seed: int, costs: Costs) 
             "date": study.dataset.dates[sample.days[tape]],
             "side": np.array(["buy", "sell"])[side],
             "size_adv": np.array(study.settings.execution.sizes)[size],
-            **{name: np.asarray(values, np.float64).ravel() for name, values in costs._asdict().items()},
+            **{
+                name: np.asarray(values, np.result_type(values.dtype, np.int64)).ravel()
+                for name, values in costs._asdict().items()
+            },
             "book": np.where(sample.real[tape], "real", "simulated"),
         }
     )

@@ -64,11 +64,13 @@ def trades_table(study: Study, record: Record, runs: Runs, schedule: Schedule, r
 
 
 def children_table(study: Study, record: Record, runs: Runs, schedule: Schedule) -> pa.Table:
-    """A row for each child order of the logged runs. Sales have negative quantities, and market orders no limit."""
-    log, lot, sent = record.log, study.settings.market.lot, record.log.sent.transpose(2, 0, 1, 3)
-    run, period, stock, step = np.nonzero(sent)
+    """A row for each step in which a logged run had an order or sent a message. Sales have negative quantities."""
+    log, lot = record.log, study.settings.market.lot
+    run, period, stock, step = np.nonzero(
+        ((log.sent != 0) | (log.messages > 0) | (log.rested != 0)).transpose(2, 0, 1, 3)
+    )
     own = jax.tree.map(lambda field: field[period, stock, run, step], log)
-    filled, step = _shares(own.taken + own.rested, lot), int(study.terms.opening) + step
+    filled, step = _shares(own.taken + own.rested, lot), int(study.execution_params.opening) + step
     limit_price = own.limit_price.to_host() / lot
     return pa.table(
         {
@@ -81,6 +83,8 @@ def children_table(study: Study, record: Record, runs: Runs, schedule: Schedule)
             "taken": _shares(own.taken, lot),
             "rested": _shares(own.rested, lot),
             "price": pa.array(own.notional.to_host() / np.where(filled, filled, 1), mask=filled == 0),
+            "market_quantity": _shares(own.at_market, lot),
+            "messages": own.messages,
         }
     )
 

@@ -69,7 +69,7 @@ class Sample:
     def dealt(self) -> Tape:
         """The tapes, dealt out to the devices, and padded if they do not divide among them."""
         history = self.study.history
-        size = len(self) * (history.steps + 1) * (32 * history.levels + 12) / jax.device_count()
+        size = len(self) * history.tape_bytes / jax.device_count()
         devices.require(size, f"{len(self):,} tapes (lower execution.shard_steps)")
         return devices.dealt(lambda rows: self[rows].tapes(), len(self))
 
@@ -129,8 +129,8 @@ def draw_samples(study: Study, parts: Sequence[Sequence[int]] | None = None) -> 
     """
     dataset, most, rng = study.dataset, study.settings.execution.simulated_days, np.random.default_rng(0)
     most = min(most, max(_MOST_SIMULATED_STEPS // study.history.steps, 1))
-    opening = int(study.terms.opening)
-    missed = [not _holds_window(book, opening, opening + study.terms.span) for book in dataset.books]
+    opening = int(study.execution_params.opening)
+    missed = [not _holds_window(book, opening, opening + study.execution_params.span) for book in dataset.books]
     # The last entry is for a day with no book.
     workable, chosen = dataset.tradable & ~np.array([*missed, False])[dataset.book_index], []
     order = _stock_order(study)

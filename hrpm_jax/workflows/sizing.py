@@ -29,10 +29,10 @@ def _decide(
     bars, day = history.bars, jnp.int32(len(history.bars.age) - 2)
     weights, past = weights_at(bars, portfolio, day), past_at(bars, day, allocator.lookback)
     _, target = allocator.decide(None, past._replace(eligible=jnp.ones_like(past.eligible)), weights)
-    target = ledger.permitted(target, history.rules)
+    target = ledger.permitted(target, history.costs)
     orders = jnp.where(most > 0, orders_at(history, portfolio, day, target), 0)
-    wanted, lots = sendable(portfolio, orders, bars.close.high[day], jnp.column_stack([most, most]), history.rules)
-    impact = size_charge(history.rules.size_charge, lots, bars.usual_volume[day + 1], bars.volatility[day + 1])
+    wanted, lots = sendable(portfolio, orders, bars.close.high[day], jnp.column_stack([most, most]), history.costs)
+    impact = size_charge(history.costs.size_charge, lots, bars.usual_volume[day + 1], bars.volatility[day + 1])
     return weights[1:], target[1:], wanted, lots, curves.cost(history, day + 1, lots), impact
 
 

@@ -16,24 +16,25 @@ from hrpm_jax.data.dataset import Dataset, assemble
 from hrpm_jax.data.sources import read_sources
 from hrpm_jax.data.split import Split, split_days
 from hrpm_jax.errors import DataError
-from hrpm_jax.execution.orders import Terms
+from hrpm_jax.execution.calibration import calibrated
+from hrpm_jax.execution.env import ExecutionParams
 from hrpm_jax.market.bars import extra_scales
-from hrpm_jax.market.calibrate import calibrated
 from hrpm_jax.market.history import History, build_history
 from hrpm_jax.market.recordings import Recordings
 from hrpm_jax.report.console import say
 from hrpm_jax.stats.metrics import days_a_year
+from hrpm_jax.workflows.inherit import as_first_format
 
 _PARTS = ("training", "validation", "test")
-_DOLLARS = (
-    "With no real books to fit, simulated spreads take turnover to be in US dollars. In a smaller currency they are "
-    "too narrow, by about half for CNY."
+_NO_TICK = (
+    "On {:.0%} of the simulated stock-days the prices show no tick, so it is taken as 0.01% of the price. "
+    "market.tick sets it."
 )
 
 
 def start(settings: Settings) -> Settings:
     """Check the settings, and make ready the machines that they name."""
-    settings = config.checked(settings)
+    settings = as_first_format(config.checked(settings))
     hosts.start(settings.machine)
     devices.limit_memory(settings.machine.memory_gb)
     return settings
@@ -50,7 +51,7 @@ class Study:
     dataset: Dataset
     split: Split
     history: History
-    terms: Terms
+    execution_params: ExecutionParams
 
     @staticmethod
     def open(settings: Settings) -> "Study":
@@ -70,7 +71,7 @@ class Study:
                     "volume on the day, and on an earlier day for its trailing statistics"
                 )
         history = build_history(dataset, settings, extra_scales(dataset, split.train))
-        study = Study(settings, dataset, split, history, Terms.of(settings, history))
+        study = Study(settings, dataset, split, history, ExecutionParams.of(settings, history))
         return replace(study, history=study.simulating()) if history.simulates else study
 
     @cached_property
@@ -88,7 +89,7 @@ class Study:
         stocks, days = np.nonzero(((self.dataset.book_index >= 0) & self.dataset.tradable)[train].T)
         rows = evenly(len(days), self.shard_tapes)
         history = calibrated(
-            self.history, self.recordings.onto, train.start + days[rows], stocks[rows], self.terms.mark_steps
+            self.history, self.recordings.onto, train.start + days[rows], stocks[rows], self.execution_params.mark_steps
         )
         return replace(history, simulates=True)
 
@@ -107,8 +108,11 @@ class Study:
     @property
     def assumptions(self) -> list[str]:
         """What was dropped, repaired or assumed in the data, and in the books that stand in for missing ones."""
-        uncalibrated = self.history.simulates and (self.dataset.book_index[self.split.train] < 0).all()
-        return sentences(self.dataset.notes) + [_DOLLARS] * bool(uncalibrated)
+        dataset, notes = self.dataset, sentences(self.dataset.notes)
+        if not self.history.simulates or self.settings.market.tick:
+            return notes
+        unknown = np.isnan(dataset.ticks[dataset.tradable & (dataset.book_index < 0)]).mean()
+        return notes + [_NO_TICK.format(unknown)] * bool(unknown >= 0.05)
 
     def dates(self, part: range) -> str:
         return f"{self.dataset.dates[part[0]]} to {self.dataset.dates[part[-1]]}"
@@ -130,7 +134,7 @@ class Study:
             "data": self.dataset.fingerprint,
             **{f"{name} days": self.dates(part) for name, part in zip(_PARTS, self.split, strict=True)},
             **{name: values[name] for name in ("seed", "checks")},
-            **{f"data.{name}": values["data"][name] for name in ("step_seconds", "levels")},
+            **{f"data.{name}": values["data"][name] for name in ("step_seconds", "latency_ms", "levels")},
             **{f"{section}.{name}": value for section in sections for name, value in values[section].items()},
         }
 

@@ -19,7 +19,7 @@ from hrpm_jax.data.dataset import Dataset, assemble
 from hrpm_jax.data.sources import read_sources
 from hrpm_jax.data.tables.files import reading
 from hrpm_jax.errors import RunError, SettingsError, UserError
-from hrpm_jax.execution.bdq import Bdq, Policy
+from hrpm_jax.execution.agents.bdq import Bdq, Policy
 from hrpm_jax.execution.evaluate import evaluate
 from hrpm_jax.report.console import say, show_table
 from hrpm_jax.report.sweep import summary, write_sweep_report
@@ -167,7 +167,7 @@ def _executor_rows(study: Study, group: list[Point]) -> Iterator[Row]:
         Bdq(Policy.of(variants[member // len(course.seeds)].execution), jax.tree.map(itemgetter(member), training.best))
         for member in range(len(training.state.update))
     ]
-    measures = [partial(evaluate, each, sizes=study.sizes, terms=study.terms) for each in executors]
+    measures = [partial(evaluate, each, sizes=study.sizes, params=study.execution_params) for each in executors]
     both, results = samples.validation + samples.test, []  # together, so that they share one compiled program
     parts = {"validation": slice(len(samples.validation)), "test": slice(len(samples.validation), None)}
     for costs in both.costs(*measures):

@@ -15,8 +15,8 @@ from hrpm_jax.allocation.brokers import ExecutorBroker, usual_paces
 from hrpm_jax.allocation.portfolio import Allocator, Broker
 from hrpm_jax.config import Settings
 from hrpm_jax.errors import RunError, SettingsError
-from hrpm_jax.execution.bdq import Bdq
-from hrpm_jax.execution.orders import Executor
+from hrpm_jax.execution.agents.bdq import Bdq
+from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.market.history import History
 from hrpm_jax.market.wide import Wide
 from hrpm_jax.runs.folder import check_stage, read_stages
@@ -88,17 +88,17 @@ class TrainedRun:
         if strangers := set(logged) - set(names):
             raise SettingsError(f"child_orders names {min(strangers)}, which is not among {', '.join(self.allocators)}")
         runs = tuple(sorted(set(map(names.index, logged))))
-        terms, paces = self.study.terms, None
+        params, paces = self.study.execution_params, None
         if self.history.simulates:
             tapes = draw_samples(self.study).train.spread_out(_PACE_TAPES).simulated(self.history)
-            paces = jax.device_get(usual_paces((self.executor, *others), tapes, terms))
-        return ExecutorBroker(self.executor, terms, jax.random.PRNGKey(1), others, logged=runs, paces=paces)
+            paces = jax.device_get(usual_paces((self.executor, *others), tapes, params))
+        return ExecutorBroker(self.executor, params, jax.random.PRNGKey(1), others, logged=runs, paces=paces)
 
     def record(self, broker: Broker | None = None, capital: float | None = None, fees: bool = True) -> Record:
         """A backtest, by default with the run's own executor and capital."""
         history, nothing = self.history, Wide.from_host(0)
         if not fees:
-            history = replace(history, rules=history.rules._replace(buy_fee=nothing, sale_fee=nothing))
+            history = replace(history, costs=history.costs._replace(buy_fee=nothing, sale_fee=nothing))
         start, broker = Wide.from_host(capital or self.study.settings.portfolio.capital), broker or self.broker()
         segments = self._segments(history, broker) if isinstance(broker, ExecutorBroker) else None
         return run_backtest(history, broker, list(self.allocators.values()), start, schedule_of(self.study), segments)

@@ -6,7 +6,7 @@ import pytest
 from hrpm_jax.allocation.brokers import CurveBroker, ExecutorBroker
 from hrpm_jax.allocation.portfolio import rebalance_one
 from hrpm_jax.data.builtin import builtin_bars
-from hrpm_jax.execution.rules import MarketOrder, Twap
+from hrpm_jax.execution.baselines import MarketOrder, Twap
 from hrpm_jax.market import ledger
 from hrpm_jax.market.ledger import Portfolio
 from hrpm_jax.market.wide import Wide
@@ -18,9 +18,9 @@ KEY = jax.random.PRNGKey(0)
 
 
 def trade(books, cash, lots, target, executor=None, bars=None, **market):
-    history, terms = history_of(bars, books, market=NO_IMPACT | market)
+    history, params = history_of(bars, books, market=NO_IMPACT | market)
     held = Portfolio(Wide.from_host(cash), jnp.array(lots, jnp.int32))
-    return step(history, ExecutorBroker(executor or Twap(), terms, KEY), held, 0, jnp.array(target, jnp.float32))
+    return step(history, ExecutorBroker(executor or Twap(), params, KEY), held, 0, jnp.array(target, jnp.float32))
 
 
 def test_commission_is_reserved_when_sizing():
@@ -81,8 +81,8 @@ def test_a_stock_with_no_bar_is_carried_and_its_value_is_not_spent():
 
 
 def test_cash_and_shares_stay_sound_whatever_is_asked():
-    history, terms = history_of(builtin_bars(), market={"session_minutes": 10})
-    broker, rng = ExecutorBroker(Twap(), terms, KEY), np.random.default_rng(0)
+    history, params = history_of(builtin_bars(), market={"session_minutes": 10})
+    broker, rng = ExecutorBroker(Twap(), params, KEY), np.random.default_rng(0)
     for capital in (500, 1e7, 3e9):
         held = Portfolio(Wide.from_host(capital), jnp.zeros(8, jnp.int32))
         for day in range(20, 60):
@@ -99,9 +99,9 @@ def test_cash_and_shares_stay_sound_whatever_is_asked():
 
 
 def test_the_cost_curves_cost_what_the_executor_does():
-    history, terms = history_of(builtin_bars(), market={"session_minutes": 30})
+    history, params = history_of(builtin_bars(), market={"session_minutes": 30})
     days, stocks = np.arange(30, 230).repeat(8), np.tile(np.arange(8), 200)
-    curves = CurveBroker.measure(Twap(), tapes_of(history, KEY, days, stocks), terms)
+    curves = CurveBroker.measure(Twap(), tapes_of(history, KEY, days, stocks), params)
 
     @jax.jit
     def round_trip(broker):
@@ -112,7 +112,7 @@ def test_the_cost_curves_cost_what_the_executor_does():
 
         return jax.lax.map(cost, jnp.arange(300, 400)).mean()
 
-    assert round_trip(curves) == pytest.approx(float(round_trip(ExecutorBroker(Twap(), terms, KEY))), rel=0.03)
+    assert round_trip(curves) == pytest.approx(float(round_trip(ExecutorBroker(Twap(), params, KEY))), rel=0.03)
 
 
 def test_a_short_pays_its_borrow_fee_and_gains_from_a_fall():
@@ -122,8 +122,8 @@ def test_a_short_pays_its_borrow_fee_and_gains_from_a_fall():
 
 
 def test_a_day_locked_at_its_limit_fills_no_buy_in_simulation_or_in_training():
-    history, terms = history_of(flat_bars([[100, 100], [110, 105]]), market={"price_limit": 0.1, "session_minutes": 5})
+    history, params = history_of(flat_bars([[100, 100], [110, 105]]), market={"price_limit": 0.1, "session_minutes": 5})
     held = Portfolio(Wide.from_host(1e5), jnp.zeros(2, jnp.int32))
-    for broker in (ExecutorBroker(Twap(), terms, KEY), CurveBroker.costless()):
+    for broker in (ExecutorBroker(Twap(), params, KEY), CurveBroker.costless()):
         _, trades, _ = step(history, broker, held, 0, jnp.array([0.5, 0.25, 0.25]))
         assert (trades.ordered.tolist(), trades.lots.tolist()) == ([250, 250], [0, 250])

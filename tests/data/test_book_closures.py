@@ -16,7 +16,7 @@ from hrpm_jax.data.books.rows import CROSSES
 from hrpm_jax.data.dataset import assemble
 from hrpm_jax.data.tables import sheets
 from hrpm_jax.errors import DataError, RunError, SettingsError
-from hrpm_jax.market.matching import MARKET, match
+from hrpm_jax.market.matching import Resting, match, take
 from hrpm_jax.market.recorded import to_tape
 from hrpm_jax.market.tape import BUY, SELL, facing
 from hrpm_jax.workflows.importing import import_books
@@ -32,11 +32,11 @@ def tape_of(day):
 
 def steps_that_fill(day):
     """Those of the recording in which a market order, or one that rests at any price, fills on either side."""
-    books, filled = tape_of(day).books, 0
+    tape, filled, lots = tape_of(day), 0, np.int32(10**6)
     for side in (BUY, SELL):
-        seen = facing(books, side)
-        for limit in (np.float32(MARKET), np.float32(1e7)):
-            filled += jax.vmap(match, (0, None, None))(seen, limit, np.int32(10**6)).quantity
+        seen = facing((tape.books, tape.flow), side)
+        for order in ((np.float32(0), 0 * lots, lots), (np.float32(1e7), lots, 0 * lots)):
+            filled += jax.vmap(match, (None, 0, 0, None, None, None))(Resting.nothing(lots), *seen, *order)[1].quantity
     return [step for step in np.flatnonzero(filled).tolist() if day.first <= step < day.first + len(day.quotes)]
 
 
@@ -167,8 +167,8 @@ def test_a_book_with_a_stub_can_be_traded_and_the_stub_cannot(case):
     tape = tape_of(read(INPUTS / case)[0])
     for side in (BUY, SELL):
         book = jax.tree.map(lambda field: field[1], facing(tape.books, side))
-        fill = match(book, np.float32(MARKET), np.int32(1000))
-        assert fill.quantity == 1000 and 0.01 <= fill.premium * tape.unit.high / 1000 < 0.05
+        taken, premium = take(book, np.int32(1000))
+        assert taken == 1000 and 0.01 <= premium * tape.unit.high / 1000 < 0.05
 
 
 def test_a_stub_at_the_touch_moves_no_mid(tmp_path):

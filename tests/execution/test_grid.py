@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from hrpm_jax.execution.grid import costs_to_go
+from hrpm_jax.execution.agents.grid import costs_to_go
 
 
 def step_by_step(cost, onward, discount):

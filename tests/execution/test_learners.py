@@ -4,10 +4,10 @@ import pytest
 
 from benchmarks import optimum
 from hrpm_jax.config import override
-from hrpm_jax.execution.bdq import Bdq
-from hrpm_jax.execution.grid import GridLearner
-from hrpm_jax.execution.practice import Practice
-from hrpm_jax.execution.replay import ReplayLearner
+from hrpm_jax.execution.agents.bdq import Bdq
+from hrpm_jax.execution.agents.grid import GridLearner
+from hrpm_jax.execution.agents.replay import ReplayLearner
+from hrpm_jax.execution.agents.training_set import TrainingSet
 from hrpm_jax.rl.learner import advance
 
 
@@ -16,9 +16,11 @@ def learner_of(kind, tapes, stocks=1, **execution):
         optimum.SETTINGS,
         {"execution": {"windows": 16, "updates": 150, **execution}, "replay": {"capacity": 1024}},
     )
-    practice = Practice.of(settings, tapes, tapes, optimum.TERMS, stocks)
+    training_set = TrainingSet.of(settings, tapes, tapes, optimum.PARAMS, stocks)
     return (
-        GridLearner.of(settings.execution, practice) if kind == "grid" else ReplayLearner.of(settings.replay, practice)
+        GridLearner.of(settings.execution, training_set)
+        if kind == "grid"
+        else ReplayLearner.of(settings.replay, training_set)
     )
 
 
@@ -47,7 +49,7 @@ def test_networks_for_each_stock_learn_their_own_stocks_signal():
     stocks[1] = stocks[1]._replace(stock=stocks[1].stock + 1)
     learner = learner_of("grid", jax.tree.map(lambda *parts: np.concatenate(parts), *stocks), 2, per_stock=True)
     state, _ = jax.jit(advance)(learner, learner.init(jax.random.PRNGKey(0)), 150)
-    follows, opposes = (optimum.trial(Bdq(learner.practice.policy, state.params), tapes)[1] for tapes in stocks)
+    follows, opposes = (optimum.trial(Bdq(learner.training_set.policy, state.params), tapes)[1] for tapes in stocks)
     assert follows > 0.8 and opposes < 0.2
 
 

@@ -2,7 +2,7 @@ import jax
 import pytest
 
 from hrpm_jax.config import ExecutionSettings
-from hrpm_jax.execution.bdq import Bdq, Policy
+from hrpm_jax.execution.agents.bdq import Bdq, Policy
 from hrpm_jax.execution.live import LiveExecutor
 
 BOOK = [(50.10, 10**6)], [(50.12, 10**6)]

@@ -7,19 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hrpm_jax.market import ledger
+from hrpm_jax.market.costs import CostModel
 from hrpm_jax.market.ledger import Portfolio, Trades
-from hrpm_jax.market.rules import Rules
 from hrpm_jax.market.wide import Wide
 from tests.builders import settings_with
 
-RULES = Rules.of(settings_with())
+COSTS = CostModel.of(settings_with())
 
 
 def trades_of(lots, notional, impact=0.0):
     lots = np.array(lots, np.int32)
-    return Trades(
-        lots, lots, Wide.from_host(notional), np.full(len(lots), impact, np.float32), np.zeros(len(lots), np.float32)
-    )
+    impact, none = np.full(len(lots), impact, np.float32), np.zeros(len(lots), np.float32)
+    return Trades(lots, lots, Wide.from_host(notional), impact, none, none)
 
 
 def portfolio(cash, lots):
@@ -32,8 +31,8 @@ def three(strategy):
 
 @jax.jit
 def _books(before, trades, closes):
-    after = ledger.settle(before, trades, RULES)
-    costs = ledger.commission(trades, RULES) + ledger.slippage(trades, closes) + trades.impact
+    after = ledger.settle(before, trades, COSTS)
+    costs = ledger.commission(trades, COSTS) + ledger.slippage(trades, closes) + trades.impact
     return after, ledger.value(after, closes), ledger.value(before, closes) - costs.sum()
 
 
@@ -57,8 +56,8 @@ def test_agrees_to_the_cent_with_exact_fractions_and_eq_3_holds(cents, held, lot
 
 
 def test_a_round_trip_pays_commission_twice():
-    bought = ledger.settle(portfolio(2000, [0]), trades_of([10], [1000]), RULES)
-    assert ledger.settle(bought, trades_of([-10], [-1000]), RULES).cash.to_host() == pytest.approx(1996, abs=1e-9)
+    bought = ledger.settle(portfolio(2000, [0]), trades_of([10], [1000]), COSTS)
+    assert ledger.settle(bought, trades_of([-10], [-1000]), COSTS).cash.to_host() == pytest.approx(1996, abs=1e-9)
 
 
 def test_weights_drift_as_in_eq_2():
@@ -76,8 +75,8 @@ def test_a_target_of_zero_sells_every_lot_and_the_present_weights_trade_none():
 
 
 def test_the_tax_falls_on_sales_only():
-    rules = Rules.of(settings_with(market={"sales_tax": 0.001}))
-    assert ledger.commission(trades_of([10, -10], [1000, -1000]), rules).to_host() == pytest.approx([2, 3])
+    costs = CostModel.of(settings_with(market={"sales_tax": 0.001}))
+    assert ledger.commission(trades_of([10, -10], [1000, -1000]), costs).to_host() == pytest.approx([2, 3])
 
 
 @pytest.mark.parametrize(
@@ -89,4 +88,4 @@ def test_the_tax_falls_on_sales_only():
     ],
 )
 def test_shorts_and_gross_exposure_are_capped(market, expected):
-    assert ledger.permitted(np.float32([0, 1.5, -0.5]), Rules.of(settings_with(market=market))).tolist() == expected
+    assert ledger.permitted(np.float32([0, 1.5, -0.5]), CostModel.of(settings_with(market=market))).tolist() == expected

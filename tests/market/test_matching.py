@@ -1,28 +1,21 @@
+"""One new order in one step. tests/execution/test_queue.py follows orders over several."""
+
 import jax
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hrpm_jax.market.matching import MARKET, match
+from hrpm_jax.market.matching import MARKET
 from hrpm_jax.market.tape import BUY, SELL, facing
-from tests.builders import book
+from tests.builders import new_order, step
+
+_facing = jax.jit(facing)
 
 
-@jax.jit
-def _sided(step, side, limit_price, quantity):
-    return match(facing(step, side), limit_price, quantity)
-
-
-def trade(step, limit_price, quantity, side=BUY):
+def trade(market, limit_price, quantity, side=BUY):
     """Lots taken, lots rested, and the notional."""
-    limit_price = MARKET if limit_price is None else side * limit_price
-    fill = _sided(step, side, np.float32(limit_price), np.int32(quantity))
-    return (
-        int(fill.taken),
-        int(fill.rested),
-        int(fill.quantity) * float(step.mid) + side * float(fill.premium),
-    )
+    fill = new_order(*_facing(market, side), MARKET if limit_price is None else side * limit_price, quantity)
+    return int(fill.taken), int(fill.rested), int(fill.quantity) * float(market[0].mid) + side * float(fill.premium)
 
 
 def slow_trade(bids, asks, trades, limit_price, quantity, side):
@@ -36,7 +29,11 @@ def slow_trade(bids, asks, trades, limit_price, quantity, side):
             return 0, 0, 0.0
         slope = (abs(offered[-1] - offered[0]) + 1) / len(offered)
         return quantity, 0, sum(paid) + sum(offered[-1] + side * slope * (lot + 0.5) for lot in range(left))
-    queue, available = dict(own).get(limit_price, 0), -len(paid)
+    deepest = own[-1][0] if own else opposite[0][0]
+    queue, available = (
+        dict(own).get(limit_price, 0 if side * limit_price >= side * deepest else float("inf")),
+        -len(paid),
+    )
     for price, size in trades:
         for _ in range(size):
             if price == limit_price and queue:
@@ -63,36 +60,36 @@ def ladders(prices, reverse=False):
 def test_agrees_with_the_slow_twin(bids, asks, trades, limit_price, quantity, side):
     if bids or asks:
         expected = slow_trade(bids, asks, trades, limit_price, quantity, side)
-        assert trade(book(bids, asks, trades), limit_price, quantity, side) == pytest.approx(expected, abs=0.02)
+        assert trade(step(bids, asks, trades), limit_price, quantity, side) == pytest.approx(expected, abs=0.02)
 
 
 def test_market_buy_walks_the_book():
-    assert trade(book([(99, 5)], [(100, 10), (101, 10)]), None, 15) == (15, 0, 1505)
+    assert trade(step([(99, 5)], [(100, 10), (101, 10)]), None, 15) == (15, 0, 1505)
 
 
 def test_limit_buy_takes_only_what_is_shown():
-    assert trade(book([(99, 5)], [(100, 4), (101, 2)]), 200, 10_000) == (6, 0, 602)
+    assert trade(step([(99, 5)], [(100, 4), (101, 2)]), 200, 10_000) == (6, 0, 602)
 
 
 @pytest.mark.parametrize(("traded", "filled"), [(230, 30), (150, 0), (900, 50)])
 def test_resting_buy_waits_behind_the_queue(traded, filled):
-    assert trade(book([(99, 200)], [(100, 10)], [(99, traded)]), 99, 50) == (0, filled, 99 * filled)
+    assert trade(step([(99, 200)], [(100, 10)], [(99, traded)]), 99, 50) == (0, filled, 99 * filled)
 
 
 def test_lots_taken_on_arrival_do_not_trade_again():
-    assert trade(book([(99, 5)], [(100, 10)], [(100, 10)]), 100, 50) == (10, 0, 1000)
+    assert trade(step([(99, 5)], [(100, 10)], [(100, 10)]), 100, 50) == (10, 0, 1000)
 
 
 def test_large_sizes_lose_no_share():
-    deep = book([(21999, 1)], [(22000, 124_157_300), (22001, 2_000_000_000), (22002, 2_000_000_000)])
+    deep = step([(21999, 1)], [(22000, 124_157_300), (22001, 2_000_000_000), (22002, 2_000_000_000)])
     assert trade(deep, None, 1_000_000) == (1_000_000, 0, 22e9)
     assert trade(deep, 22000, 124_157_303)[:2] == (124_157_300, 0)
     assert trade(deep, 22002, 2_100_000_001)[:2] == (2_100_000_001, 0)
 
 
 def test_nothing_fills_against_an_empty_side():
-    assert trade(book([(110, 1000)], []), None, 10) == (0, 0, 0)
+    assert trade(step([(110, 1000)], []), None, 10) == (0, 0, 0)
 
 
 def test_a_sale_far_past_the_book_still_brings_money_in():
-    assert trade(book([(100, 1)], [(101, 1)]), None, 10_000, SELL)[2] > 0
+    assert trade(step([(100, 1)], [(101, 1)]), None, 10_000, SELL)[2] > 0

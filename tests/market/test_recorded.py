@@ -4,12 +4,13 @@ import pytest
 
 from hrpm_jax.data.books.tapes import BookDay
 from hrpm_jax.errors import DataError
+from hrpm_jax.execution.baselines import Twap
+from hrpm_jax.execution.env import Order
 from hrpm_jax.execution.features import market_features
-from hrpm_jax.execution.orders import Order, rollout
-from hrpm_jax.execution.rules import Twap
-from hrpm_jax.market.matching import match
+from hrpm_jax.execution.rollout import rollout
 from hrpm_jax.market.recorded import price_unit, to_books
-from tests.builders import book_day, dates, history_of
+from hrpm_jax.market.tape import policy_view
+from tests.builders import book_day, dates, history_of, new_order
 
 
 def day_of(bids, asks, trades=(), later_asks=None):
@@ -18,7 +19,7 @@ def day_of(bids, asks, trades=(), later_asks=None):
 
 
 def first_book(day):
-    return jax.tree.map(lambda field: field[0], to_books(day, price_unit(day), 1.0, 1, 5))
+    return jax.tree.map(lambda field: field[0], to_books(day, price_unit(day), 1.0, 2, 5))
 
 
 @pytest.mark.parametrize(
@@ -31,21 +32,21 @@ def first_book(day):
     ],
 )
 def test_the_tick_never_offers_a_price_off_the_grid(bids, asks, tick):
-    assert first_book(day_of(bids, asks)).tick == tick
+    assert first_book(day_of(bids, asks))[0].tick == tick
 
 
 def test_merged_trade_prices_never_give_more_than_really_traded():
     rng = np.random.default_rng(0)
     trades = np.column_stack([np.zeros(12), np.arange(90, 102), rng.integers(1, 50, 12)])
     step = first_book(day_of([89, 88], [103, 104], trades))
-    fills = [int(match(step, np.float32(price), np.int32(10_000)).rested) for price in range(90, 102)]
+    fills = [int(new_order(*step, np.float32(price), np.int32(10_000)).rested) for price in range(90, 102)]
     assert (fills <= trades[:, 2].cumsum()).all()
     assert fills[-1] == trades[:, 2].sum()
 
 
 def test_without_trades_only_the_next_snapshots_crossing_depth_fills():
     step = first_book(day_of([99, 98], [101, 102], None, later_asks=[99, 101]))
-    assert [int(match(step, np.float32(price), np.int32(50)).rested) for price in (98, 99, 100)] == [
+    assert [int(new_order(*step, np.float32(price), np.int32(50)).rested) for price in (98, 99, 100)] == [
         0,
         10,
         10,
@@ -71,13 +72,16 @@ def halted_books(closed, days=3):
     ("closed", "filled"), [(range(17, 21), True), (range(5, 12), True), (range(4), True), (range(21), False)]
 )
 def test_an_order_is_finished_where_the_market_trades(closed, filled):
-    history, terms = history_of(books=halted_books(closed))
+    history, params = history_of(books=halted_books(closed))
     tape = history.tape(jax.random.PRNGKey(0), 2, 0)
-    outcome, fills = rollout(Twap(), tape, np.int32(1), Order(np.int32(1000), *terms.window(tape)), terms)
-    assert (outcome.unfilled, fills.quantity[np.array(closed)].sum()) == (0 if filled else 1000, 0)
-    assert np.isfinite([outcome.shortfall, outcome.markout]).all() and np.isfinite(market_features(tape, 16)).all()
+    outcome, results = rollout(Twap(), tape, np.int32(1), Order(np.int32(1000), *params.window(tape)), params)
+    assert (outcome.unfilled, results.fill.quantity[np.array(closed)].sum()) == (0 if filled else 1000, 0)
+    assert (
+        np.isfinite([outcome.shortfall, outcome.markout]).all()
+        and np.isfinite(market_features(policy_view(tape), 16)).all()
+    )
 
 
 def test_without_trades_the_books_of_a_halt_fill_nothing_before_it():
     day = day_of([99, 98], [101, 102], None, later_asks=[99, 101])._replace(tradable=np.array([True, False]))
-    assert match(first_book(day), np.float32(100), np.int32(50)).rested == 0
+    assert new_order(*first_book(day), np.float32(100), np.int32(50)).rested == 0

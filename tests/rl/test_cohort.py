@@ -8,9 +8,9 @@ from hrpm_jax import devices
 from hrpm_jax.cli import main
 from hrpm_jax.config import override
 from hrpm_jax.errors import SettingsError
-from hrpm_jax.execution.grid import GridLearner
-from hrpm_jax.execution.practice import Practice
-from hrpm_jax.execution.replay import ReplayLearner
+from hrpm_jax.execution.agents.grid import GridLearner
+from hrpm_jax.execution.agents.replay import ReplayLearner
+from hrpm_jax.execution.agents.training_set import TrainingSet
 from hrpm_jax.rl.cohort import Cohort
 
 
@@ -48,7 +48,9 @@ def test_allocators_too_large_are_refused_before_any_work(tmp_path, capsys, flag
 def test_executors_too_large_are_refused(seeds, execution, replay):
     settings = override(optimum.SETTINGS, {"execution": execution, "replay": replay})
     tapes = jax.device_put(optimum.market(50, 2, 0))
-    practice = Practice.of(settings, tapes, tapes, optimum.TERMS, 1)
-    learner = ReplayLearner.of(settings.replay, practice) if replay else GridLearner.of(settings.execution, practice)
+    training_set = TrainingSet.of(settings, tapes, tapes, optimum.PARAMS, 1)
+    learner = (
+        ReplayLearner.of(settings.replay, training_set) if replay else GridLearner.of(settings.execution, training_set)
+    )
     with pytest.raises(SettingsError, match="would need about"):
         Cohort.of([learner], range(seeds))

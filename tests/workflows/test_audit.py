@@ -24,7 +24,9 @@ def ahead(values):
 
 LOOKS = {
     "nothing": lambda tape: tape.books.mid / tape.books.mid[0] + tape.profile,
-    "past trades": lambda tape: jnp.append(0, tape.books.sold.size.sum(axis=1)[:-1]) / 1e4,
+    "past trades": lambda tape: (tape.books.sold.size.sum(axis=1) + tape.traded) / 1e4,
+    "next trades": lambda tape: ahead(tape.books.sold.size.sum(axis=1)) / 1e4,
+    "day's volume": lambda tape: jnp.full(tape.steps + 1, tape.traded[-1] / 1e4),
     "next mid": lambda tape: ahead(tape.books.mid) / tape.books.mid,
     "next tick": lambda tape: ahead(tape.books.tick) / tape.books.tick,
     "next depth": lambda tape: ahead(tape.books.asks.size[:, -1]) / 1e4,
@@ -74,7 +76,7 @@ def command_says(capsys):
 @pytest.mark.parametrize("at", [*LOOKS, "sold", "bought"])
 def test_every_way_of_reading_ahead_is_caught_and_reading_the_past_is_not(settings, at):
     findings = audit_executor(api.load_data(settings), Looking(at))
-    assert any(finding.changed for finding in findings) == (at not in ("nothing", "past trades"))
+    assert any(finding.changed for finding in findings) == (at not in ("nothing", "past trades", "sold", "bought"))
     assert any(finding.changed_later for finding in findings)
 
 

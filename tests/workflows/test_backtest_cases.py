@@ -13,7 +13,7 @@ from hrpm_jax.data.bars.reader import read_bars
 from hrpm_jax.data.builtin import bars_from_returns
 from hrpm_jax.data.dataset import assemble
 from hrpm_jax.errors import RunError
-from hrpm_jax.execution.rules import Twap
+from hrpm_jax.execution.baselines import Twap
 from hrpm_jax.stats.metrics import days_a_year, performance
 from hrpm_jax.workflows import results
 from hrpm_jax.workflows.allocators import schedule_of

@@ -22,8 +22,8 @@ from hrpm_jax.config import Settings
 from hrpm_jax.data import dataset
 from hrpm_jax.data.builtin import bars_from_returns
 from hrpm_jax.data.sources import read_sources
-from hrpm_jax.execution.orders import Child
-from hrpm_jax.execution.rules import Twap
+from hrpm_jax.execution.baselines import Twap
+from hrpm_jax.execution.env import Child
 from hrpm_jax.market.matching import MARKET
 from hrpm_jax.workflows import audit
 from hrpm_jax.workflows.inherit import inherited

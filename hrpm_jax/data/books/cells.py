@@ -95,11 +95,12 @@ class Cells:
         column = batch[name] if rows is None else batch[name].take(rows)
         return self.numbers.parse(column, name.rstrip("0123456789").replace("_", " "))
 
-    def _parse_together(self, columns: list[pa.ChunkedArray], name: str) -> np.ndarray:
-        """One after another. Few rows fall on snapshots, so it is the number of calls that takes the time."""
-        if len({column.type for column in columns}) == 1:
-            columns = [pa.chunked_array([part for column in columns for part in column.chunks], columns[0].type)]
-        return np.concatenate([self.numbers.parse(each, name.replace("_", " ")) for each in columns])
+    def _parse_runs(self, column: pa.ChunkedArray, name: str) -> np.ndarray:
+        """Few of a book's cells change from one row to the next, so text is parsed only where it does."""
+        if not is_text(column):
+            return self.numbers.parse(column, name)
+        runs = pc.run_end_encode(column.cast(pa.large_string()).combine_chunks())
+        return self.numbers.parse(pa.chunked_array([runs.values]), name).repeat(np.diff(runs.run_ends, prepend=0))
 
     def _as_prices(self, written: np.ndarray) -> np.ndarray:
         if (unset := np.abs(written) >= self.header.layout.no_price).any():
@@ -131,24 +132,27 @@ class Cells:
 
     def quotes(self, batch: pa.Table, rows: np.ndarray) -> np.ndarray:
         """[row, `SIDES`, level], best level first, and 0 where a level is not shown."""
-        levels, sides = self.header.levels, []
-        if not levels or not len(rows):
-            return np.empty((len(rows), len(SIDES), levels))
-        taken = batch.select([f"{side}{level}" for side in SIDES for level in range(levels)]).take(rows).columns
-        for place, side in enumerate(SIDES):
-            values = self._parse_together(taken[place * levels :][:levels], side).reshape(levels, len(rows))
-            if "price" in side:
-                sides.append(self._as_prices(values))
-            else:
-                self._refuse_negative(batch, rows[(values < 0).any(axis=0)])
-                sides.append(values * self.header.layout.depth_unit)
-        quotes = np.stack(sides).transpose(2, 0, 1)
-        shown = ((np.abs(quotes[:, 0::2]) > 0) & (quotes[:, 1::2] > 0)).repeat(2, axis=1)
-        distance = np.where(shown, quotes[:, [0, 0, 2, 2]] * np.array([-1, -1, 1, 1])[:, None], np.inf)
-        quotes = np.where(shown, quotes, 0)
-        if (distance[..., 1:] < distance[..., :-1]).any():
-            quotes = np.take_along_axis(quotes, distance.argsort(axis=2, kind="stable"), axis=2)
-        return quotes
+        levels = self.header.levels
+        quotes = np.empty((len(SIDES), levels, len(rows)))  # rows last, so that each column is contiguous
+        if not quotes.size:
+            return quotes.transpose(2, 0, 1)
+        for side, own in zip(SIDES, quotes, strict=True):
+            for level in range(levels):
+                self._parse_runs(batch[f"{side}{level}"], side.replace("_", " ")).take(
+                    rows, out=own[level], mode="clip"
+                )
+        for prices, sizes, sign in zip(quotes[0::2], quotes[1::2], (-1, 1), strict=True):
+            self._refuse_negative(batch, rows[(sizes < 0).any(axis=0)])
+            prices[:] = self._as_prices(prices)
+            sizes *= self.header.layout.depth_unit
+            hidden = ~((np.abs(prices) > 0) & (sizes > 0))
+            prices[hidden] = sizes[hidden] = 0
+            distance = np.where(hidden, np.inf, sign * prices)
+            unsorted = np.flatnonzero((distance[1:] < distance[:-1]).any(axis=0))
+            order = distance[:, unsorted].argsort(axis=0, kind="stable")
+            for field in (prices, sizes):
+                field[:, unsorted] = np.take_along_axis(field[:, unsorted], order, axis=0)
+        return quotes.transpose(2, 0, 1)
 
     def trades(self, batch: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Each row's trade price, and its size or the total so far. The size is 0 or NaN on other rows."""

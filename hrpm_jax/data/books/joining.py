@@ -1,6 +1,7 @@
 """A symbol's day, put together from the pieces that its tables have left in the spill."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +11,9 @@ from hrpm_jax.data.account import Account
 from hrpm_jax.data.books import tapes, totals
 from hrpm_jax.data.books.clocks import SECOND
 from hrpm_jax.data.books.closures import State, closures_of, runs_of
-from hrpm_jax.data.books.rows import CROSSES, Piece
+from hrpm_jax.data.books.queues import queue_bounds, sightings_of
+from hrpm_jax.data.books.rows import CROSSES, Piece, book_rows
+from hrpm_jax.data.books.sampling import Sampling
 from hrpm_jax.data.books.spill import Slot, Spill
 from hrpm_jax.data.books.stubs import without_stubs
 from hrpm_jax.data.books.tapes import SIDES, BookDay
@@ -18,6 +21,7 @@ from hrpm_jax.errors import DataError
 
 Key = tuple[str, np.datetime64]
 _WHOLE_DAY = 0.95
+_ARRAYS = ("books", "sightings", "trades", "runs")
 
 
 @dataclass
@@ -31,30 +35,51 @@ class Recording:
     session_steps: int = 0
     closing_call: float = np.inf
     span: tuple[float, float] = (np.inf, -np.inf)
-    slots: list[tuple[Slot, Slot, Slot]] = field(default_factory=list)
-    """Of each piece's books, trades and runs."""
+    slots: dict[str, list[Slot]] = field(default_factory=lambda: {name: [] for name in _ARRAYS})
+    """Of each piece's arrays."""
     notes: Counter[str] = field(default_factory=Counter)
 
     def add(self, piece: Piece, spill: Spill, first: bool = False) -> None:
         self.session_steps, self.closing_call = piece.session_steps, piece.closing_call
         self.span = min(self.span[0], piece.span[0]), max(self.span[1], piece.span[1])
-        slots = spill.put(piece.books), spill.put(piece.trades), spill.put(piece.runs)
-        self.slots.insert(0 if first else len(self.slots), slots)
+        for name, slots in self.slots.items():
+            slots.insert(0 if first else len(slots), spill.put(getattr(piece, name)))
         self.notes.update(piece.notes)
 
 
-def recording_of(day: BookDay, source: str, settings: DataSettings, spill: Spill) -> Recording:
+def _pieces(recordings: Iterable[Recording], name: str, spill: Spill) -> Iterator[np.ndarray]:
+    return (spill.get(slot) for each in recordings for slot in each.slots[name])
+
+
+def recording_of(day: BookDay, stored: Sampling, source: str, settings: DataSettings, spill: Spill) -> Recording:
     """An imported tape, as a recording to join with others. Its own marks stand, and no others are looked for."""
-    step, quotes = settings.step_seconds * SECOND, day.quotes[..., : settings.levels]
+    step, times = settings.step_seconds * SECOND, stored.times(day.first + np.arange(len(day.quotes)))
+    quotes, decisions = day.quotes[..., : settings.levels], times % step == 0
+    first, last = -(-times[0] // step), times[-1] // step
+    span, within = (first * step, last * step), (times >= first * step) & (times <= last * step)
+    closed = times[:0] if day.tradable is None else times[decisions & ~day.tradable]
+    runs = np.vstack([[*span, State.SOUND], runs_of(closed, np.full(len(closed), State.CLOSED), step)])
     trades = np.empty((0, 3)) if day.trades is None else day.trades
-    snapshots, ends = day.first + np.arange(len(quotes)), day.first + 1 + trades[:, 0]
-    books = np.column_stack([snapshots * step, snapshots, quotes.reshape(len(quotes), len(SIDES) * quotes.shape[2])])
-    span = day.first * step, (day.first + len(quotes) - 1) * step
-    closed = snapshots[:0] if day.tradable is None else snapshots[~day.tradable]
-    runs = np.vstack([[*span, State.SOUND], runs_of(closed * step, np.full(len(closed), State.CLOSED), step)])
-    trades = np.column_stack([ends * step, ends, trades[:, 1:]])
+    ends = stored.times(day.first + 1 + trades[:, 0])
+    sightings = [sightings_of(times, quotes)]
+    if day.queues is not None:  # a bound does what a book of that size would do at the end of its step
+        bounds = day.quotes[:-1].copy()
+        bounds[:, 1::2] = day.queues[:-1]
+        sightings.append(sightings_of(times[1:], bounds[..., : settings.levels]))
+    piece = Piece(
+        day.symbol,
+        day.date,
+        day.session_steps // stored.rows_per_step * stored.step // step,
+        np.inf,
+        span,
+        book_rows(times[within], quotes[within]),
+        np.vstack(sightings),
+        np.column_stack([ends, -(-ends // step), trades[:, 1:]]),
+        runs,
+        day.notes,
+    )
     recording = Recording(source, None if day.trades is None else "trade_size", True, imported=True)
-    recording.add(Piece(day.symbol, day.date, day.session_steps, np.inf, span, books, trades, runs, day.notes), spill)
+    recording.add(piece, spill)
     return recording
 
 
@@ -86,13 +111,15 @@ def joined(
 
 def _tape(key: Key, recordings: list[Recording], spill: Spill, settings: DataSettings) -> BookDay | None:
     """The books and trades, where they could be traded, and what was done to them."""
-    if (books := _snapshots(recordings, spill)) is None:
+    sampling = Sampling.asked_for(settings)
+    if (books := _snapshots(recordings, sampling, spill)) is None:
         return None
-    (first, quotes), steps = books, recordings[0].session_steps
+    (first, rows), steps = books, recordings[0].session_steps
+    quotes = rows[:: sampling.rows_per_step]
     closures = closures_of(
-        np.concatenate([spill.get(runs) for each in recordings for _, _, runs in each.slots]),
+        np.concatenate(list(_pieces(recordings, "runs", spill))),
         steps,
-        settings.step_seconds * SECOND,
+        sampling.step,
         settings.longest_gap_minutes * 60 * SECOND,
         min(each.closing_call for each in recordings),
     )
@@ -102,13 +129,27 @@ def _tape(key: Key, recordings: list[Recording], spill: Spill, settings: DataSet
         traded = (size > 0) & (price > 0) & (snapshot > first) & (snapshot < first + len(quotes))
         crosses = traded & closures.in_auctions(time)
         counts[CROSSES] += int(crosses.sum())
-        trades = tapes.add_up_trades(np.compress(traded & ~crosses, [snapshot - 1 - first, price, size], axis=1).T)
-    tradable = closures.tradable[first : first + len(quotes)]
-    day = BookDay(*key, steps, first, quotes, trades, tradable=None if tradable.all() else tradable)
-    if not all(each.imported for each in recordings):
-        day = without_stubs(day, touch_only=True)
-        if day.quotes is not quotes:
-            counts["snapshots whose best price was a stub quote"] = int((day.quotes != quotes).any((1, 2)).sum())
+        trades = np.compress(traded & ~crosses, [time, price, size], axis=1).T
+
+    def tape(own: Sampling, shown: np.ndarray) -> BookDay:
+        every = own.rows_per_step
+        tradable = closures.tradable[first : first + len(quotes)].repeat(every)[: len(shown)]
+        day = BookDay(*key, every * steps, every * first, shown, None, tradable=None if tradable.all() else tradable)
+        if trades is not None:
+            stepped = np.column_stack([own.rows(trades[:, 0]) - 1 - day.first, trades[:, 1:]])
+            day = day._replace(trades=tapes.add_up_trades(stepped))
+        if not all(each.imported for each in recordings):
+            day = without_stubs(day, touch_only=True)
+        if trades is None:
+            return day
+        times = own.times(day.first + np.arange(len(shown)))
+        return day._replace(queues=queue_bounds(times, day.quotes, trades, _pieces(recordings, "sightings", spill)))
+
+    day = tape(sampling._replace(latency=0), quotes)
+    if sampling.latency:
+        day = day._replace(with_arrivals=tape(sampling, rows))
+    if day.quotes is not quotes:
+        counts["snapshots whose best price was a stub quote"] = int((day.quotes != quotes).any((1, 2)).sum())
 
     notes = +counts
     for each in recordings:
@@ -123,30 +164,30 @@ def _tape(key: Key, recordings: list[Recording], spill: Spill, settings: DataSet
     return day._replace(notes={what: int(count) for what, count in sorted(notes.items())})
 
 
-def _snapshots(recordings: list[Recording], spill: Spill) -> tuple[int, np.ndarray] | None:
-    """The first snapshot that has a book, and the latest book at each from there to the last."""
-    pieces = [spill.get(books) for each in recordings if each.has_books for books, _, _ in each.slots]
+def _snapshots(recordings: list[Recording], sampling: Sampling, spill: Spill) -> tuple[int, np.ndarray] | None:
+    """The first step that has a book, and the latest book at each row of the sampling from there to the last step."""
+    pieces = list(_pieces((each for each in recordings if each.has_books), "books", spill))
     if sum(map(len, pieces)) < 2:
         return None
-    levels = min(piece.shape[1] - 2 for piece in pieces) // len(SIDES)
-    quotes = np.concatenate(
-        [
-            piece[:, 2:].reshape(len(piece), len(SIDES), (piece.shape[1] - 2) // len(SIDES))[..., :levels]
-            for piece in pieces
-        ]
+    sides = [piece[:, 1:].reshape(len(piece), len(SIDES), (piece.shape[1] - 1) // len(SIDES)) for piece in pieces]
+    levels = min(each.shape[2] for each in sides)
+    quotes, time = (
+        np.concatenate([each[..., :levels] for each in sides]),
+        np.concatenate([each[:, 0] for each in pieces]),
     )
-    time, snapshot = np.concatenate([piece[:, :2] for piece in pieces]).T
-    order = np.lexsort((time, snapshot))
-    first, last = snapshot[order[[0, -1]]].astype(int).tolist()
+    order = time.argsort(kind="stable")
+    first, last = (-(-time[order[[0, -1]]] // sampling.step)).astype(int).tolist()
     if first == last:
         return None
-    return first, quotes[order[np.searchsorted(snapshot[order], np.arange(first, last + 1), side="right") - 1]]
+    times = sampling.times(np.arange(first * sampling.rows_per_step, last * sampling.rows_per_step + 1))
+    return first, quotes[order[time[order].searchsorted(times, side="right") - 1]]
 
 
 def _trades(recordings: list[Recording], size_field: str, spill: Spill, counts: Counter[str]) -> np.ndarray:
     """[(time, snapshot, price, own size), row], from the recordings that give their volume in this way."""
-    slots = (slot for each in recordings if each.size_field == size_field for _, slot, _ in each.slots)
-    rows = np.concatenate(list(map(spill.get, slots)))
+    rows = np.concatenate(
+        list(_pieces((each for each in recordings if each.size_field == size_field), "trades", spill))
+    )
     rows = rows.T.take(rows[:, 0].argsort(kind="stable"), axis=1)
     if size_field == "total" or (size_field == "volume" and totals.counts_up(rows[3])):
         counts["days whose volume column is taken as the total so far"] += size_field == "volume"

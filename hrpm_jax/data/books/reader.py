@@ -5,25 +5,26 @@ put together from its pieces, so rows may come in any order and a day may span f
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from hrpm_jax import runtime
 from hrpm_jax.config import DataSettings
 from hrpm_jax.data import store
 from hrpm_jax.data.account import Account
 from hrpm_jax.data.books import formats, tapes
+from hrpm_jax.data.books.clocks import SECOND
 from hrpm_jax.data.books.headers import EXPECTED, check_format, is_header, read_header
 from hrpm_jax.data.books.joining import Key, Recording, joined, recording_of
 from hrpm_jax.data.books.rows import Reducer
+from hrpm_jax.data.books.sampling import Sampling
 from hrpm_jax.data.books.series import Series, refuse_mixed
-from hrpm_jax.data.books.spill import Slot, Spill, view
+from hrpm_jax.data.books.spill import Spill, view
 from hrpm_jax.data.books.tapes import BookDay
 from hrpm_jax.data.tables import sheets
 from hrpm_jax.data.tables.columns import check_symbols
@@ -52,15 +53,16 @@ def read_books(
     """Tapes from raw or imported books, by symbol and date. Their arrays are paged in from disk as they are used."""
     with Spill() as spill:
 
-        def park(day: BookDay) -> tuple[BookDay, Slot, Slot | None]:
-            trades = None if day.trades is None else spill.put(day.trades)
-            return day._replace(quotes=np.empty(0), trades=None), spill.put(day.quotes), trades
+        def park(day: BookDay) -> BookDay:
+            return _with_arrays(day, spill.put)
 
         parked, mapped = for_each_day(sources, exchange, settings, account or Account(), park), spill.mapped()
-    return [
-        day._replace(quotes=view(mapped, quotes), trades=None if trades is None else view(mapped, trades))
-        for day, quotes, trades in parked
-    ]
+    return [_with_arrays(day, partial(view, mapped)) for day in parked]
+
+
+def _with_arrays(day: BookDay, change: Callable[[Any], Any]) -> BookDay:
+    arrays = {name: change(own) for name in ("quotes", "trades", "queues") if (own := getattr(day, name)) is not None}
+    return day._replace(**arrays, with_arrivals=day.with_arrivals and _with_arrays(day.with_arrivals, change))
 
 
 def for_each_day(
@@ -128,8 +130,11 @@ def _leave_out_negative(tables: list[_Table], account: Account) -> set[str]:
 
 def _scan(source: Source, exchange: str | None, settings: DataSettings, account: Account, spill: Spill) -> list[_Table]:
     if (stored := store.read_stored(source, "tapes")) is not None:
-        days = _restepped(stored, str(source), settings)
-        recordings = {(day.symbol, day.date): recording_of(day, str(source), settings, spill) for day in days}
+        _check_sampling(sampling := tapes.sampling_of(stored), str(source), settings)
+        recordings = {
+            (day.symbol, day.date): recording_of(day, sampling, str(source), settings, spill)
+            for day in tapes.from_table(stored)
+        }
         return [_Table(recordings, f"{source}: {_too_short(settings)}")]
     found = formats.special_sheets(source)
     if not found and settings.format == "lobster":
@@ -169,12 +174,15 @@ def _too_short(settings: DataSettings) -> str:
     return f"has no day whose books span a step of {settings.step_seconds} seconds (data.step_seconds)"
 
 
-def _restepped(stored: pa.Table, source: str, settings: DataSettings) -> Iterator[BookDay]:
-    step_seconds = store.stamp_of(stored)["step_seconds"]
-    every, rest = divmod(settings.step_seconds, step_seconds)
-    if rest:
+def _check_sampling(stored: Sampling, source: str, settings: DataSettings) -> None:
+    if not stored.serves(Sampling.of(settings.step_seconds, 0)):
         raise SettingsError(
-            f"data.step_seconds = {settings.step_seconds} is not a multiple of the {step_seconds} seconds "
+            f"data.step_seconds = {settings.step_seconds} is not a multiple of the {stored.step // SECOND} seconds "
             f"at which {source} was imported"
         )
-    return (tapes.coarsened(day, every) for day in tapes.from_table(stored))
+    if not stored.serves(Sampling.asked_for(settings)):
+        raise SettingsError(
+            f"data.latency_ms = {settings.latency_ms} needs the book that long after each step, and {source} was "
+            f"imported with {stored.latency // 1000} ms. Give the raw books, or import them into a new store with "
+            f"--data.latency-ms {settings.latency_ms}"
+        )

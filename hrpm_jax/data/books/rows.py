@@ -17,6 +17,8 @@ from hrpm_jax.data.books.closures import State, runs_of
 from hrpm_jax.data.books.headers import DATE_IN_NAME, Header, symbol_of
 from hrpm_jax.data.books.hours import sessions_around
 from hrpm_jax.data.books.nights import refuse_nights
+from hrpm_jax.data.books.queues import may_shorten, sightings_of
+from hrpm_jax.data.books.sampling import Sampling
 from hrpm_jax.data.books.series import Series
 from hrpm_jax.data.books.tapes import SIDES
 from hrpm_jax.data.books.totals import counts_up
@@ -42,7 +44,9 @@ class Piece(NamedTuple):
     span: tuple[int, int]
     """The first and last time."""
     books: np.ndarray
-    """[snapshot, (time, snapshot, quotes...)]: the last sound book for each snapshot that has a new one."""
+    """[row, (time, quotes...)]: the last sound book for each row of the `Sampling` that has a new one."""
+    sightings: np.ndarray
+    """The sides of the sound books that can shorten a queue, as `queues` reads them."""
     trades: np.ndarray
     """[row, (time, snapshot, price, size)]. The snapshot is -1 outside continuous trading."""
     runs: np.ndarray
@@ -83,18 +87,10 @@ class _Rows:
         self.crossed = self.quoted & (self.bid >= self.ask) & (self.ask > 0)
         self.sound = self.trading & self.quoted & ~self.crossed
 
-    def last_of_each_snapshot(self) -> np.ndarray:
-        """The rows whose books a tape shows."""
-        sound = np.flatnonzero(self.sound)
-        last = np.append(np.diff(self.snapshot[sound]) != 0, True)[: len(sound)]
-        day_ends = np.searchsorted(sound, [day.rows.start for day in self.days]) - 1
-        last[day_ends[day_ends >= 0]] = True
-        return sound[last]
-
 
 @dataclass
 class Reducer:
-    """Reads one table. Only the touch is parsed on every row; deeper levels are parsed where a snapshot falls."""
+    """Reads one table."""
 
     sheet: Sheet
     header: Header
@@ -166,14 +162,13 @@ class Reducer:
 
     def _reduce(self, batch: pa.Table, cells: Cells) -> Iterator[Piece]:
         rows, own_sizes = self._arranged(batch, cells), self.header.size_field == "trade_size"
-        last = rows.last_of_each_snapshot()
-        quotes = cells.quotes(batch, rows.places[last]).reshape(len(last), len(SIDES) * self.header.levels)
-        books = np.column_stack([rows.time[last], rows.snapshot[last], quotes])
+        sound = np.flatnonzero(rows.sound)
+        quotes = cells.quotes(batch, rows.places[sound])
 
         sized = ((rows.size > 0) if own_sizes else ~np.isnan(rows.size)) & ~rows.crosses
         traded = rows.trading & sized & (rows.price > 0)
         negative = (rows.bid < 0) | (rows.ask < 0) | (sized & (rows.price < 0))
-        negative[last] |= (quotes < 0).any(axis=1)
+        negative[sound] |= (quotes[:, 0::2] < 0).any(axis=(1, 2))
         sized &= rows.time >= 0  # before the open a total may be yesterday's
         trade_snapshot = np.where(rows.at_close, -1, rows.snapshot)  # the closing auction
 
@@ -194,13 +189,14 @@ class Reducer:
             if not own_sizes and counts_up(rows.size[own], _TELLING_RISES):
                 own = own[np.diff(rows.size[own], prepend=-1) != 0]
             runs = runs_of(time[stated[day.rows]], states[day.rows][stated[day.rows]], longest_gap)
+            shown = slice(*np.searchsorted(sound, [day.rows.start, day.rows.stop]))
             yield Piece(
                 day.symbol,
                 day.date,
                 day.session_steps,
                 day.closing_call,
                 (int(time[0]), int(time[-1])),
-                books[slice(*np.searchsorted(last, [day.rows.start, day.rows.stop]))],
+                *_needed(rows.time[sound[shown]], quotes[shown], Sampling.asked_for(self.settings)),
                 np.column_stack([rows.time[own], trade_snapshot[own], rows.price[own], rows.size[own]]),
                 runs if halted is None else np.vstack([runs, _halt_runs(time, halted[rows.places[day.rows]])]),
                 notes,
@@ -301,6 +297,17 @@ class Reducer:
             self._latest[key] = own[-1]
         order = np.lexsort((time, group[rows])) if back else slice(None)
         return rows[order], time[order], starts, (time != stamped)[order]
+
+
+def _needed(times: np.ndarray, quotes: np.ndarray, sampling: Sampling) -> tuple[np.ndarray, np.ndarray]:
+    """A piece's `books` and `sightings`, from all its sound books."""
+    first = np.diff(sampling.rows(times), prepend=-1) != 0
+    last = np.roll(first, -1)
+    return book_rows(times[last], quotes[last]), sightings_of(times, quotes, may_shorten(quotes) | first[None])
+
+
+def book_rows(times: np.ndarray, quotes: np.ndarray) -> np.ndarray:
+    return np.column_stack([times, quotes.reshape(len(quotes), len(SIDES) * quotes.shape[2])])
 
 
 def _halt_runs(times: np.ndarray, halted: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Tapes: a day's order books at fixed steps, with the volume traded at each price in each step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -8,9 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from hrpm_jax.data import store
+from hrpm_jax.data.books.sampling import Sampling
 
 SIDES = ("bid_price", "bid_size", "ask_price", "ask_size")
-UNMARKED = "days of tapes in format 1, which do not mark halts, calls or holes (import the raw files into a new store)"
+_QUEUES = ("bid_queue", "ask_queue")
+UNMARKED = (
+    "days of tapes in format 1, which do not mark halts, calls or holes, and show the queue only at snapshots "
+    "(import the raw files into a new store)"
+)
 
 
 class BookDay(NamedTuple):
@@ -30,6 +35,10 @@ class BookDay(NamedTuple):
     """What was dropped, repaired or assumed, as in `Account.notes`."""
     tradable: np.ndarray | None = None
     """[snapshot]: False in a halt, a call or a hole, where nothing fills in the step that follows. None if never so."""
+    queues: np.ndarray | None = None
+    """[snapshot, (bids, asks), level]: each level's `queue_bounds` over the step that follows, if they are known."""
+    with_arrivals: "BookDay | None" = None
+    """With a latency, the same day in twice the steps: from each decision to its order's arrival, and on from there."""
 
     @property
     def tradable_rows(self) -> np.ndarray:
@@ -49,12 +58,11 @@ def latest_of(marked: np.ndarray) -> np.ndarray:
 
 
 def same(first: BookDay | None, second: BookDay | None) -> bool:
-    """Whether two tapes are alike in all but their notes."""
+    """Whether two tapes have the same snapshots, trades and closures."""
     if first is None or second is None:
         return first is second
-    return all(
-        np.array_equal(getattr(first, name), getattr(second, name)) for name in BookDay._fields if name != "notes"
-    )
+    names = ("symbol", "date", "session_steps", "first", "quotes", "trades", "tradable")
+    return all(np.array_equal(getattr(first, name), getattr(second, name)) for name in names)
 
 
 def add_up_trades(trades: np.ndarray) -> np.ndarray:
@@ -64,31 +72,19 @@ def add_up_trades(trades: np.ndarray) -> np.ndarray:
     return np.column_stack([step[starts], price[starts], np.add.reduceat(size, starts)])
 
 
-def coarsened(day: BookDay, every: int) -> BookDay:
-    """The same day in steps `every` times as long."""
-    skip = -day.first % every
-    quotes, trades = day.quotes[skip::every], day.trades
-    if trades is not None:
-        trades = np.column_stack([(trades[:, 0] - skip) // every, trades[:, 1:]])
-        trades = add_up_trades(trades[(trades[:, 0] >= 0) & (trades[:, 0] < len(quotes) - 1)])
-    return day._replace(
-        session_steps=day.session_steps // every,
-        first=(day.first + skip) // every,
-        quotes=quotes,
-        trades=trades,
-        tradable=None if day.tradable is None else day.tradable[skip::every],
-    )
-
-
-def to_table(days: Sequence[BookDay], step_seconds: int) -> pa.Table:
+def to_table(day: BookDay, step_seconds: int, latency_ms: int) -> pa.Table:
     """The stored form: a row for each snapshot, with lists of its levels and of the next step's trades."""
-    table = pa.concat_tables(map(_rows, days)).combine_chunks()
-    notes = {f"{day.symbol}/{day.date}": dict(day.notes) for day in days}
-    return store.stamped(table, "tapes", step_seconds=step_seconds, notes=notes)
+    notes = {f"{day.symbol}/{day.date}": dict(day.notes)}
+    table = _rows(day.with_arrivals or day)
+    return store.stamped(table, "tapes", step_seconds=step_seconds, latency_ms=latency_ms, notes=notes)
 
 
 def _rows(day: BookDay) -> pa.Table:
     count, _, levels = day.quotes.shape
+
+    def by_level(values: np.ndarray) -> pa.Array:
+        return pa.ListArray.from_arrays(np.arange(count + 1, dtype=np.int32) * levels, values.ravel())
+
     columns = {
         "symbol": pa.repeat(day.symbol, count),
         "date": pa.repeat(day.date.astype("datetime64[D]").item(), count),
@@ -97,9 +93,9 @@ def _rows(day: BookDay) -> pa.Table:
         "tradable": np.ones(count, bool) if day.tradable is None else day.tradable,
     }
     for side, name in enumerate(SIDES):
-        columns[name] = pa.ListArray.from_arrays(
-            np.arange(count + 1, dtype=np.int32) * levels, day.quotes[:, side].ravel()
-        )
+        columns[name] = by_level(day.quotes[:, side])
+    for side, name in enumerate(_QUEUES):
+        columns[name] = pa.nulls(count, pa.list_(pa.float64())) if day.queues is None else by_level(day.queues[:, side])
     for field, name in enumerate(("trade_price", "trade_size"), 1):
         if day.trades is None:
             columns[name] = pa.nulls(count, pa.list_(pa.float64()))
@@ -109,7 +105,13 @@ def _rows(day: BookDay) -> pa.Table:
     return pa.table(columns)
 
 
+def sampling_of(table: pa.Table) -> Sampling:
+    stamp = store.stamp_of(table)
+    return Sampling.of(stamp["step_seconds"], stamp.get("latency_ms", 0))
+
+
 def from_table(table: pa.Table) -> list[BookDay]:
+    """Its days as they are stored, with a snapshot for each row of the table's `Sampling`."""
     symbols, dates = table["symbol"].to_numpy(), table["date"].to_numpy()
     starts = np.flatnonzero(np.append(True, (symbols[1:] != symbols[:-1]) | (dates[1:] != dates[:-1])))
     lengths = np.diff(starts, append=len(table))
@@ -130,6 +132,8 @@ def _day(rows: pa.Table) -> BookDay:
     stamp = store.stamp_of(rows)
     if stamp["version"] == 1:
         return day._replace(notes={UNMARKED: 1})
+    if head.get(_QUEUES[0]) is not None:
+        day = day._replace(queues=np.stack([flat(name).reshape(len(rows), -1) for name in _QUEUES], axis=1))
     tradable = rows["tradable"].to_numpy()
     return day._replace(
         notes=stamp["notes"].get(f"{day.symbol}/{day.date}", {}), tradable=None if tradable.all() else tradable

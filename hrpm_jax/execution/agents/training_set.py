@@ -1,4 +1,4 @@
-"""What both of the executor's learners practise on: training tapes, drawn orders and fractional fills."""
+"""What both of the executor's learners train on: tapes with their features, and orders drawn on them."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,20 +11,19 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from hrpm_jax import devices
 from hrpm_jax.config import ExecutionSettings, Settings
-from hrpm_jax.execution.bdq import Bdq, Policy
+from hrpm_jax.execution.agents.bdq import Bdq, Policy
+from hrpm_jax.execution.agents.marks import training_gains
+from hrpm_jax.execution.env import ExecutionParams, Order, TimeStep
 from hrpm_jax.execution.evaluate import evaluate, over_tapes
 from hrpm_jax.execution.features import feature_count, market_features
-from hrpm_jax.execution.marks import training_gains
-from hrpm_jax.execution.orders import Child, Moment, Order, Terms, markout
 from hrpm_jax.market.history import steps_in
-from hrpm_jax.market.matching import match
-from hrpm_jax.market.tape import Tape, facing
+from hrpm_jax.market.tape import SIDES, Tape, facing, policy_view
 
 _BELOW_SIZES, _ABOVE_SIZES = 10.0, 3.0
 """Training orders reach this many times below and above the sizes on which executors are compared."""
 
 
-class Task(NamedTuple):
+class EpisodeSpec(NamedTuple):
     """A training order, and where it is worked."""
 
     tape: Int[Array, ""]
@@ -33,7 +32,7 @@ class Task(NamedTuple):
     order: Order
 
 
-class Lesson(NamedTuple):
+class Batch(NamedTuple):
     """Training tapes, with what each side sees of them and is marked against."""
 
     tape: Tape
@@ -42,15 +41,15 @@ class Lesson(NamedTuple):
 
 
 @struct.dataclass
-class Practice:
+class TrainingSet:
     policy: Policy
-    lessons: Lesson
+    batch: Batch
     """Training days, in order of stock, dealt out to the devices."""
     outlines: Tape
     """The same tapes without their books, whole on every device."""
     validation: Tape
     sizes: Float[Array, " size"]
-    terms: Terms
+    execution_params: ExecutionParams
     discount: Float[Array, ""]
     models: int = struct.field(pytree_node=False)
     counts: tuple[int, int] = struct.field(pytree_node=False)
@@ -61,10 +60,10 @@ class Practice:
         settings: Settings,
         tapes: Tape,
         validation: Tape,
-        terms: Terms,
+        execution_params: ExecutionParams,
         stocks: int,
         counts: tuple[int, int] | None = None,
-    ) -> "Practice":
+    ) -> "TrainingSet":
         execution, counts = settings.execution, counts or (len(tapes.first), len(validation.first))
         devices.require(
             8 * feature_count(execution.history) * tapes.profile.size / jax.device_count(),
@@ -72,60 +71,60 @@ class Practice:
         )
         marks = (steps_in(minutes * 60, settings) for minutes in (execution.mark_minutes, execution.exact_mark_minutes))
         features, gains, outlines = _prepared(tapes, execution.history, counts[0], *marks)
-        return Practice(
+        return TrainingSet(
             Policy.of(execution),
-            Lesson(tapes, features, gains),
+            Batch(tapes, features, gains),
             outlines,
             validation,
             jnp.asarray(np.array(execution.sizes, np.float32)),
-            terms,
+            execution_params,
             jnp.float32(execution.discount),
             2 * stocks if execution.per_stock else 1,
             counts,
         )
 
-    def under(self, execution: ExecutionSettings) -> "Practice":
+    def under(self, execution: ExecutionSettings) -> "TrainingSet":
         """The same tapes, for other actions or another discount."""
         return replace(self, policy=Policy.of(execution), discount=jnp.float32(execution.discount))
 
-    def draw(self, key: PRNGKeyArray, model: Int[Array, ""]) -> Task:
+    def draw(self, key: PRNGKeyArray, model: Int[Array, ""]) -> EpisodeSpec:
         """An order for one of the networks. Half have the whole window; the rest a random part of it."""
-        dice, tapes = jax.random.uniform(key, (6,)), self.outlines
-        low, high, side = 0, self.counts[0], (dice[0] < 0.5).astype(jnp.int32)
+        uniforms, tapes = jax.random.uniform(key, (6,)), self.outlines
+        low, high, side = 0, self.counts[0], (uniforms[0] < 0.5).astype(jnp.int32)
         if self.models > 1:
             low, high = jnp.searchsorted(tapes.stock[:high], model // 2 + jnp.arange(2), method="compare_all")
             side = model % 2
-        index = low + (dice[1] * (high - low)).astype(jnp.int32)
+        index = low + (uniforms[1] * (high - low)).astype(jnp.int32)
         first, last = tapes.first[index], tapes.last[index]
-        whole = jnp.minimum(self.terms.span, last - first)
-        length = jnp.where(dice[2] < 0.5, whole, jnp.ceil(whole * (0.5 + dice[3] / 2)).astype(jnp.int32))
-        start = first + (dice[4] * (last - first - length + 1)).astype(jnp.int32)
+        whole = jnp.minimum(self.execution_params.span, last - first)
+        length = jnp.where(uniforms[2] < 0.5, whole, jnp.ceil(whole * (0.5 + uniforms[3] / 2)).astype(jnp.int32))
+        start = first + (uniforms[4] * (last - first - length + 1)).astype(jnp.int32)
         smallest, largest = self.sizes.min() / _BELOW_SIZES, self.sizes.max() * _ABOVE_SIZES
-        size = smallest * (largest / smallest) ** dice[5]
-        quantity = jnp.maximum(size * tapes.step_volume[index] * self.lessons.tape.steps * length / whole, 1)
-        return Task(index, side, Order(quantity, start, start + length))
+        size = smallest * (largest / smallest) ** uniforms[5]
+        quantity = jnp.maximum(size * tapes.step_volume[index] * self.batch.tape.steps * length / whole, 1)
+        return EpisodeSpec(index, side, Order(quantity, start, start + length))
 
-    def attempt(self, child: Child, now: Moment, tape: Tape) -> tuple[Array, Array]:
-        """The lots that a child order fills, and their markout in step volatilities.
+    def outline(self, spec: EpisodeSpec) -> Tape:
+        return jax.tree.map(lambda field: field[spec.tape], self.outlines)
 
-        A fraction of a lot is, on average, a whole lot sent that fraction of the time.
-        """
-        fill = match(now.book, child.limit_price, jnp.maximum(child.quantity, 1))
-        share = jnp.minimum(child.quantity, 1)
-        cost = markout(fill, now, tape, self.terms.pace_rate) * (1 / tape.step_volatility)
-        return share * fill.quantity, share * cost
+    def time_step(self, spec: EpisodeSpec, step: Int[Array, ""]) -> TimeStep:
+        """One step of an episode's tape, facing its side, with the gain that training marks fills against."""
+        tape = self.batch.tape
+        row = jax.tree.map(lambda field: field[spec.tape, step], (tape.books, tape.traded, tape.flow, tape.arrival))
+        book, traded, flow, arrival = facing(row, jnp.array(SIDES)[spec.side])
+        return TimeStep(step, book, traded, flow, arrival, self.batch.gains[spec.tape, spec.side, step])
 
     def score(self, params: Any) -> Float[Array, " tape"]:
         """Minus the mean markout on each validation tape, in basis points."""
-        costs = evaluate(Bdq(self.policy, params), self.validation, self.sizes, self.terms)
+        costs = evaluate(Bdq(self.policy, params), self.validation, self.sizes, self.execution_params)
         return -costs.markout_bps[: self.counts[1]].mean(axis=(1, 2))
 
 
 @jax.jit(static_argnums=1)
 def _prepared(tapes: Tape, history: int, count: int, mark_steps: int, exact_steps: int) -> tuple[Array, Array, Tape]:
     def seen(tape: Tape, side: Array) -> Array:
-        return jnp.stack(market_features(tape._replace(books=facing(tape.books, side)), history))
+        return jnp.stack(market_features(policy_view(facing(tape, side)), history))
 
     features = over_tapes(seen, tapes, gather=False)
-    outlines = devices.whole(tapes._replace(books=None, profile=None))  # type: ignore[arg-type]
+    outlines = devices.whole(tapes.only("traded"))
     return features, training_gains(tapes, features, count, mark_steps, exact_steps), outlines

@@ -10,10 +10,11 @@ from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
 from hrpm_jax.config import ExecutionSettings
-from hrpm_jax.execution.actions import Actions, Plan, guarded, resting_prices
+from hrpm_jax.execution.actions import Actions, guarded, resting_prices
+from hrpm_jax.execution.env import Child, Order
 from hrpm_jax.execution.features import PRIVATE_FEATURES, feature_count, market_features, private_features
-from hrpm_jax.execution.network import BranchingNetwork, Rows, Streams
-from hrpm_jax.execution.orders import Child, Order
+from hrpm_jax.execution.networks import BranchingNetwork, Rows, Streams
+from hrpm_jax.execution.schedule import Plan
 from hrpm_jax.market.tape import SELL, Book, Tape
 
 
@@ -114,7 +115,7 @@ class Policy:
         step_volume: Array,
     ) -> Choice:
         """`head` is the network's, with its weights, and `market` is what it has encoded."""
-        plan = self.actions.plan(order, step, remaining)
+        plan = self.actions.schedule.plan(order, step, remaining)
         outputs = head([*market, *private_features(order, step, remaining, plan, step_volume)])
         sizes = [jnp.minimum(multiple * plan.pace, plan.most) for multiple in self.actions.multiples]
         return Choice(self.network.named(outputs), plan, sizes)

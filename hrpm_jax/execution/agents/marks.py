@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from hrpm_jax.execution.evaluate import SIDES
-from hrpm_jax.market.tape import Tape
+from hrpm_jax.market.tape import SIDES, Tape
 
 _RIDGE = 3000.0
 """The prior, as a number of steps on which nothing could be foreseen."""

@@ -10,11 +10,10 @@ from hrpm_jax.market.wide import Wide
 from hrpm_jax.stats.metrics import USUAL_DAYS_A_YEAR
 
 
-class Rules(NamedTuple):
+class CostModel(NamedTuple):
     buy_fee: Wide
     sale_fee: Wide
     """Commission and the tax on sales."""
-    pace_charge: Float[Array, ""]
     size_charge: Float[Array, ""]
     borrow_fee: Float[Array, ""]
     """On the value sold short, for the days from one trading day to the next."""
@@ -23,12 +22,11 @@ class Rules(NamedTuple):
     same_day_sales: Bool[Array, ""]
 
     @staticmethod
-    def of(settings: Settings, days_a_year: int = USUAL_DAYS_A_YEAR) -> "Rules":
+    def of(settings: Settings, days_a_year: int = USUAL_DAYS_A_YEAR) -> "CostModel":
         market = settings.market
-        return Rules(
+        return CostModel(
             Wide.from_host(market.commission),
             Wide.from_host(market.commission + market.sales_tax),
-            jnp.float32(market.pace_charge),
             jnp.float32(market.size_charge),
             jnp.float32(market.borrow_fee * settings.portfolio.period / days_a_year),
             jnp.bool_(market.shorting),

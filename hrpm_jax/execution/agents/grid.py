@@ -1,10 +1,12 @@
 """The grid learner: the paper's iterative training, taken to its end.
 
 Orders do not move the tape, so the outcome of every action is known at every private state. One update
-covers every step of a few windows times a grid of quantities left, with a target for each action.
+covers every step of a few windows times a grid of quantities left, with a target for each action. That is fitted
+Q-iteration on a grid. The network does not see its place in the queue, so each state starts with nothing resting.
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,12 +18,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from hrpm_jax import devices
 from hrpm_jax.config import ExecutionSettings
-from hrpm_jax.execution.bdq import Choice, at_best
-from hrpm_jax.execution.evaluate import SIDES
-from hrpm_jax.execution.network import Rows
-from hrpm_jax.execution.orders import Child, Moment, Order, enforce_window
-from hrpm_jax.execution.practice import Lesson, Practice, Task
-from hrpm_jax.market.tape import Tape, facing, levels_first
+from hrpm_jax.execution import env
+from hrpm_jax.execution.agents.bdq import Choice, at_best
+from hrpm_jax.execution.agents.training_set import Batch, EpisodeSpec, TrainingSet
+from hrpm_jax.execution.env import Child, Order, TimeStep
+from hrpm_jax.execution.networks import Rows
+from hrpm_jax.market.tape import SIDES, Tape, facing, levels_first
 from hrpm_jax.rl.learner import Adam, Footprint, State
 
 _ENOUGH_STATES = 2000
@@ -94,7 +96,7 @@ def _between(costs: Float[Array, "point ..."], place: Array) -> Array:
 
 @struct.dataclass
 class GridLearner:
-    practice: Practice
+    training_set: TrainingSet
     adam: Adam
     windows: int = struct.field(pytree_node=False)
     points: int = struct.field(pytree_node=False)
@@ -102,28 +104,28 @@ class GridLearner:
     """Windows worked on at once."""
 
     @staticmethod
-    def of(settings: ExecutionSettings, practice: Practice) -> "GridLearner":
+    def of(settings: ExecutionSettings, training_set: TrainingSet) -> "GridLearner":
         adam, points = Adam.of(settings.learning_rate, settings.weight_decay, settings.updates), settings.grid_points
-        what = f"one window of {practice.terms.span:,} steps by {points} execution.grid_points"
-        in_flight = devices.in_flight(_window_bytes(practice, points), what)
-        if jax.default_backend() == "cpu" and practice.terms.span * points >= _ENOUGH_STATES:
+        what = f"one window of {training_set.execution_params.span:,} steps by {points} execution.grid_points"
+        in_flight = devices.in_flight(_window_bytes(training_set, points), what)
+        if jax.default_backend() == "cpu" and training_set.execution_params.span * points >= _ENOUGH_STATES:
             in_flight = 1
-        return GridLearner(practice, adam, settings.windows, points, in_flight)
+        return GridLearner(training_set, adam, settings.windows, points, in_flight)
 
     @property
     def states_per_update(self) -> int:
-        return self.practice.models * self.windows * self.practice.terms.span * self.points
+        return self.training_set.models * self.windows * self.training_set.execution_params.span * self.points
 
     @property
     def footprint(self) -> Footprint:
-        windows, lessons = self.practice.models * self.windows, self.practice.lessons
-        taken = self.windows * sum(field.nbytes for field in jax.tree.leaves(lessons)) / len(lessons.gains)
-        working = min(self.in_flight, windows) * _window_bytes(self.practice, self.points) + 2 * taken
+        windows, batch = self.training_set.models * self.windows, self.training_set.batch
+        taken = self.windows * sum(field.nbytes for field in jax.tree.leaves(batch)) / len(batch.gains)
+        working = min(self.in_flight, windows) * _window_bytes(self.training_set, self.points) + 2 * taken
         return Footprint(working, episodes=windows * self.points, spreads=True)
 
     def init(self, key: PRNGKeyArray) -> State:
         params_key, key = jax.random.split(key)
-        return self.adam.begin(self.practice.policy.init(params_key, self.practice.models), key)
+        return self.adam.begin(self.training_set.policy.init(params_key, self.training_set.models), key)
 
     def forget(self, state: State) -> State:
         """It keeps nothing of the tapes that it has seen."""
@@ -133,11 +135,11 @@ class GridLearner:
         """Each network's mean loss over its windows, and its gradient."""
 
         def of_model(params: Any, keys: Array, model: Array) -> tuple[Array, Any]:
-            tasks = jax.vmap(self.practice.draw, (0, None))(keys, model)
-            windows = tasks, devices.take(self.practice.lessons, tasks.tape)
+            specs = jax.vmap(self.training_set.draw, (0, None))(keys, model)
+            windows = specs, devices.take(self.training_set.batch, specs.tape)
             return devices.mean_gradient(lambda own, each: self._loss(own, *each), params, windows, self.in_flight)
 
-        models = jnp.arange(self.practice.models)
+        models = jnp.arange(self.training_set.models)
         keys = jax.random.split(state.step_key, (len(models), self.windows))
         return devices.in_chunks(of_model, max(1, self.in_flight // self.windows))(state.params, keys, models)
 
@@ -146,23 +148,23 @@ class GridLearner:
         return self.adam.apply(state, gradients), losses.mean()
 
     def score(self, params: Any) -> Array:
-        return self.practice.score(params)
+        return self.training_set.score(params)
 
     @jax.numpy_rank_promotion("allow")
-    def _loss(self, params: Any, task: Task, lesson: Lesson) -> tuple[Array, Array]:
+    def _loss(self, params: Any, spec: EpisodeSpec, batch: Batch) -> tuple[Array, Array]:
         """A function with the loss's gradient, and the loss.
 
         Arrays are [action, point, step], so that the long axis is the one that vectorises.
         """
-        practice, policy, order, tape = self.practice, self.practice.policy, task.order, lesson.tape
-        span, books = practice.terms.span, levels_first(facing(tape.books, jnp.array(SIDES)[task.side]))
-        day = Moment(jnp.arange(tape.steps + 1), books, lesson.gains[task.side], lesson.features[task.side])
+        training_set, policy, order, tape = self.training_set, self.training_set.policy, spec.order, batch.tape
+        span, steps = training_set.execution_params.span, env.time_steps(tape, batch.gains[spec.side])
+        day = levels_first(facing(steps, jnp.array(SIDES)[spec.side])), batch.features[spec.side]
         if span < tape.steps:
             day = jax.tree.map(lambda field: jax.lax.dynamic_slice_in_dim(field, order.start, span + 1, -1), day)
-        always = practice.terms.mark_steps >= 0
-        window = devices.settled(day, always)
+        barrier = training_set.execution_params.barrier
+        window, features = barrier(day)
 
-        low, high = policy.actions.band_at(order, window.step.clip(order.start))
+        low, high = policy.actions.schedule.band_at(order, window.step.clip(order.start))
         remaining = low + (high - low) * jnp.linspace(0, 1, self.points)[:, None]
         outputs = []
 
@@ -171,7 +173,7 @@ class GridLearner:
             return list(jax.lax.stop_gradient(outputs[0]))
 
         choice = policy.choose(
-            head, list(policy.encode(params, window.seen)), order, window.step, remaining, tape.step_volume
+            head, list(policy.encode(params, features)), order, window.step, remaining, tape.step_volume
         )
         value, savings = self._targets(choice, window, remaining, order, tape)
         # The outputs for ordering nothing have no target: they are multiplied by a size of 0.
@@ -180,9 +182,7 @@ class GridLearner:
         weights = np.full(len(targets), 1 / len(savings), np.float32)
         weights[[0, 1 + len(prices), 2 + len(prices) + len(resting)]] = _VALUE_WEIGHT, 0, 0
         counted = (window.step >= order.start) & (window.step < order.deadline) & (remaining > 0)
-        targets, shares = devices.settled(
-            (targets.reshape(len(targets), -1), counted.ravel() / jnp.maximum(counted.sum(), 1)), always
-        )
+        targets, shares = barrier((targets.reshape(len(targets), -1), counted.ravel() / jnp.maximum(counted.sum(), 1)))
         predicted = outputs[0].reshape(targets.shape)
         errors = jnp.where(
             shares > 0, jax.lax.stop_gradient(predicted) - targets.clip(-_LARGEST_TARGET, _LARGEST_TARGET), 0
@@ -191,15 +191,21 @@ class GridLearner:
         return 2 * (slopes * predicted).sum(), (slopes * errors).sum()
 
     def _targets(
-        self, choice: Choice, window: Moment, remaining: Array, order: Order, tape: Tape
+        self, choice: Choice, window: TimeStep, remaining: Array, order: Order, tape: Tape
     ) -> tuple[Array, Array]:
         """Each state's value, and each action's saving for a lot ordered, against skipping the step."""
-        practice, policy, always = self.practice, self.practice.policy, self.practice.terms.mark_steps >= 0
+        training_set, policy = self.training_set, self.training_set.policy
+        params = replace(training_set.execution_params, keep_queue=False)
 
-        greedy = enforce_window(policy.child(choice, window.book), order, window.step, remaining)
-        filled, cost = devices.settled(practice.attempt(devices.settled(greedy, always), window, tape), always)
+        def attempt(child: Child) -> tuple[Array, Array]:
+            """The lots that it fills, and their markout in step volatilities."""
+            state = env.reset(jnp.broadcast_to(remaining, child.quantity.shape))
+            result = env.step(params, tape.only("traded"), order, state, child, window)[1]
+            return result.fill.quantity, env.markout(result, window) * (1 / tape.step_volatility)
+
+        filled, cost = params.barrier(attempt(params.barrier(policy.child(choice, window.book))))
         later = Curve(_next(remaining[0], 0), _next(remaining[-1], 1), remaining)
-        solve = partial(costs_to_go, cost, later.place(remaining - filled), practice.discount)
+        solve = partial(costs_to_go, cost, later.place(remaining - filled), training_set.discount)
         # A processor pays for each sum, and an accelerator for each step in a row.
         to_go = jax.lax.platform_dependent(cpu=lambda: solve(1), default=lambda: solve(math.isqrt(cost.shape[1])))
         later = later._replace(costs=_next(to_go, 0))
@@ -210,11 +216,11 @@ class GridLearner:
         best = [at_best(part, kind.prices) for part, kind in zip(own, kinds, strict=True)]
         limits = [jnp.broadcast_to(price, remaining.shape) for price in prices + [each for each in best for _ in sizes]]
         lots = [kind.lots for kind in kinds for _ in kind.prices] + [*sizes, *sizes]
-        children, later, skipped = devices.settled(
-            (Child(jnp.stack(limits), jnp.stack(lots)), later, later.at(remaining)), always
+        children, later, skipped = params.barrier(
+            (Child(jnp.stack(limits), jnp.stack(lots)), later, later.at(remaining))
         )
-        filled, cost = practice.attempt(children, window, tape)
-        spared = practice.discount * (skipped - later.at(remaining - filled))
+        filled, cost = attempt(children)
+        spared = training_set.discount * (skipped - later.at(remaining - filled))
         return -to_go / jnp.maximum(remaining, 1e-9), (spared - cost) / jnp.maximum(children.quantity, 1e-9)
 
 
@@ -222,5 +228,5 @@ def _next(field: Float[Array, "... step"], last: float) -> Float[Array, "... ste
     return jnp.concatenate([field[..., 1:], jnp.full_like(field[..., :1], last)], axis=-1)
 
 
-def _window_bytes(practice: Practice, points: int) -> int:
-    return (practice.terms.span + 1) * points * practice.policy.network.bytes_per_state
+def _window_bytes(training_set: TrainingSet, points: int) -> int:
+    return (training_set.execution_params.span + 1) * points * training_set.policy.network.bytes_per_state

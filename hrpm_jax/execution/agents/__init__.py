@@ -1,0 +1,1 @@
+"""The learned executor, and the two ways of training it."""
