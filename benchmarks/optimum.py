@@ -69,7 +69,7 @@ def market(days, drift, seed):
 
     (bids, sold), (asks, bought) = side(-1), side(1)
     books = Book(mid[..., 0].astype(np.float32), 2.0 * half[..., 0].astype(np.float32), bids, asks)
-    flow = Flow(sold, bought, bids.size - sold.size, asks.size - bought.size)
+    flow = Flow.of(books, sold, bought, bids.size - sold.size, asks.size - bought.size)
     rest = (
         np.zeros(STEPS + 1),
         0,

@@ -24,7 +24,7 @@ EPISODES, LEVELS = 256, 10
 
 
 def numpy_match(book, flow, limit, quantity):
-    """`match` for new limit orders of [tape, episode] on books of [tape, level]. It keeps no order for the next step."""
+    """`match` for new limit orders of [tape, episode] on books of [tape, level]. None rests after its step."""
     left, premium = quantity.copy(), np.zeros(quantity.shape, np.float32)
     queue, through, at = np.zeros((3, *quantity.shape), np.int32)
     for level in range(book.asks.price.shape[1]):
@@ -57,8 +57,10 @@ def against_numpy(kernels):
         lambda: [numpy_match(*step, limit, quantity) for step, limit in zip(steps, limits, strict=True)],
         3,
     )
+    book, flow = steps[5]
+    flow = flow._replace(next_ask=jax.tree.map(np.zeros_like, flow.next_ask))
     _, expected = jax.vmap(jax.vmap(match, (0, None, None, 0, 0)))(
-        Resting.nothing(quantity), *steps[5], limits[5], quantity
+        Resting.nothing(quantity), book, flow, limits[5], quantity
     )
     np.testing.assert_allclose(fills[5], expected, rtol=1e-4, atol=1e-2)
     return [(ours, theirs)]

@@ -15,11 +15,11 @@ from flax import struct
 
 from hrpm_jax.config import Settings
 from hrpm_jax.devices import in_chunks
-from hrpm_jax.execution.baselines import Pegged, SubmitAndLeave, Twap
+from hrpm_jax.execution.baselines import Pegged, SubmitAndLeave
 from hrpm_jax.execution.env import Child
-from hrpm_jax.execution.evaluate import costs_of, evaluate
+from hrpm_jax.execution.evaluate import costs_of
 from hrpm_jax.execution.schedule import Schedule
-from hrpm_jax.execution.tuning import evaluate_tuned, tuned_pegged
+from hrpm_jax.execution.tuning import evaluate_tuned, tuned_rules
 from hrpm_jax.market.matching import MARKET
 from hrpm_jax.market.tape import SIDES
 from hrpm_jax.report.console import say, show_table
@@ -101,11 +101,13 @@ def against_real(study, draws=16):
     train, validation, test = draw_samples(study)
     later, given = validation + test, (study.sizes, study.execution_params)
     simulator, keys = study.simulating(), jax.random.split(jax.random.PRNGKey(0), draws)
-    pegged = tuned_pegged(train.tapes(), *given, Schedule.of(study.settings.execution))
-    for name, run, rule in (("twap", evaluate, Twap()), ("pegged", evaluate_tuned, pegged)):
-        simulated = (tapes_of(simulator, key, later.days, later.stocks) for key in keys)
-        real = np.asarray(run(rule, later.tapes(), *given).markout_bps).mean(axis=1)
-        drawn = np.mean([run(rule, tapes, *given).markout_bps for tapes in simulated], axis=(0, 2))
+    tuned = tuned_rules(train.tapes(), *given, Schedule.of(study.settings.execution))
+    rules = {name: tuned[name] for name in ("twap", "pegged")}
+    simulated = [evaluate_tuned(rules, tapes_of(simulator, key, later.days, later.stocks), *given) for key in keys]
+    on_real = evaluate_tuned(rules, later.tapes(), *given)
+    for name in rules:
+        real = np.asarray(on_real[name].markout_bps).mean(axis=1)
+        drawn = np.mean([costs[name].markout_bps for costs in simulated], axis=(0, 2))
         for stock in np.unique(later.stocks):
             own = later.stocks == stock
             for place, size in enumerate(study.settings.execution.sizes):

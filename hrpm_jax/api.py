@@ -97,6 +97,7 @@ def load_executor(out: Path | str) -> LiveExecutor:
     check_stage(Path(out), "allocator", {"executor": saved.fingerprint})
     executor, stage = saved
     own, symbols = stage["settings"], tuple(stage["symbols"]) * stage["settings"]["execution"]["per_stock"]
+    working = (allocator or stage)["settings"]["execution"]  # as the run's backtest has them
     return LiveExecutor(
         jax.device_put(executor),
         own["data"]["step_seconds"],
@@ -104,8 +105,8 @@ def load_executor(out: Path | str) -> LiveExecutor:
         stage["levels"],
         own["market"]["lot"],
         symbols,
-        own["execution"]["keep_queue"],
-        own["execution"].get("max_participation"),
+        working["keep_queue"],
+        working.get("max_participation"),
     )
 
 

@@ -172,6 +172,10 @@ class MarketSettings(_Section):
     session_minutes: Annotated[int, Field(ge=1, le=1440)] = 390
     """Length of a simulated trading day. Real books bring their own."""
 
+    @property
+    def highest_exchange_fee(self) -> float:
+        return max(self.maker_fee, self.taker_fee, 0)
+
 
 @dataclass(frozen=True)
 class ReplaySettings(_Section):

@@ -40,11 +40,12 @@ def book(bids, asks, tick=1.0):
 def step(bids, asks, trades=(), tick=1.0):
     """A book, and a flow in which these trades are all that happens."""
     quotes, traded = book(bids, asks, tick), levels(trades)
+    none = Levels(np.zeros(1, np.float32), np.zeros(1, np.int32))
 
     def bounds(side, sign):
         return np.int32(side.size - (sign * traded.price[None] <= sign * side.price[:, None]) @ traded.size)
 
-    return quotes, Flow(traded, traded, bounds(quotes.bids, 1), bounds(quotes.asks, -1))
+    return quotes, Flow(traded, traded, bounds(quotes.bids, 1), bounds(quotes.asks, -1), none, none)
 
 
 def tape(steps, step_volume=100.0, step_volatility=1.0):

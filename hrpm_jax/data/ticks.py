@@ -12,9 +12,9 @@ from hrpm_jax.data.books.tapes import BookDay
 
 ASSUMED_TICK = 1e-4
 """As a fraction of the price, where the prices lie on no grid. It is a cent on 100 dollars."""
-_COARSEST_TICK = 0.05
-_ROUNDINGS = (4e-5, 5e-7)
-"""How far a written price may be off its grid, as a fraction: by rounding to a few decimals, or to float32."""
+_COARSEST_TICK = 0.25
+_ROUNDINGS = (4e-5, 5e-7, 1e-10)
+"""How far a price may be off its grid, as a fraction, when it was saved to a few decimals, as float32, or in full."""
 _DAYS, _LEAST_AGREEING, _AGREEMENT, _CARRIED_DAYS = 9, 5, 0.15, 20
 
 

@@ -3,12 +3,13 @@
 All but the two references, `MarketOrder` and `Twap`, keep to the network's band about the schedule.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from hrpm_jax.execution.actions import ladder_price
 from hrpm_jax.execution.env import Child, Order, clipped
@@ -66,12 +67,14 @@ class Vwap:
     """The profile's weight. The rest goes to the even pace, which smooths it."""
 
     def observe(self, tape: Tape, side: Array, order: Order) -> Any:
-        curve = self.blend * tape.profile + (1 - self.blend) * jnp.linspace(0, 1, tape.steps + 1)
-        return jnp.diff(curve, append=curve[-1]) / jnp.maximum(curve[order.deadline] - curve, 1e-9)
+        """The share of the day's volume in each step, and from it to the deadline: on the profile, and evenly."""
+        curves = jnp.stack([tape.profile, jnp.linspace(0, 1, tape.steps + 1)], axis=1)
+        return jnp.diff(curves, axis=0, append=curves[-1:]), curves[order.deadline][None] - curves
 
     def act(self, seen: Any, book: Book, order: Order, step: Array, remaining: Array) -> Child:
+        now, left = (self.blend * shares[0] + (1 - self.blend) * shares[1] for shares in seen)
         plan = self.schedule.plan(order, step, remaining)
-        return Child(jnp.float32(MARKET), (remaining * seen).clip(plan.least, plan.most))
+        return Child(jnp.float32(MARKET), clipped(remaining * now / jnp.maximum(left, 1e-9), plan.least, plan.most))
 
 
 @struct.dataclass
@@ -155,12 +158,13 @@ class SubmitAndLeave:
     """The price above the starting touch, in step volatilities, and rounded down to the tick."""
 
     def observe(self, tape: Tape, side: Array, order: Order) -> Any:
-        bid, tick = tape.books.bids.price[order.start, 0], tape.books.tick[order.start]
-        limit_price = bid + tick * jnp.floor(self.offset * tape.step_volatility / tick)
-        return jnp.where(jnp.arange(tape.steps + 1) >= order.start, limit_price, 0)
+        at_start = tape.books.bids.price[order.start, 0], tape.books.tick[order.start], tape.step_volatility
+        return [jnp.where(jnp.arange(tape.steps + 1) >= order.start, each, 1) for each in at_start]
 
     def act(self, seen: Any, book: Book, order: Order, step: Array, remaining: Array) -> Child:
-        return within_band(seen, remaining, self.schedule.plan(order, step, remaining))
+        bid, tick, volatility = seen
+        limit_price = bid + tick * jnp.floor(self.offset * volatility / tick)
+        return within_band(limit_price, remaining, self.schedule.plan(order, step, remaining))
 
 
 @struct.dataclass
@@ -177,3 +181,21 @@ class Nevmyvaka(Blind):
         inventory = jnp.ceil((remaining - low) / jnp.maximum(high - low, 1) * inventories).astype(jnp.int32) - 1
         position = self.positions[time.clip(0, times - 1), inventory.clip(0, inventories - 1)]
         return within_band(ladder_price(book, position), remaining, self.schedule.plan(order, step, remaining))
+
+
+@struct.dataclass
+class OneOf:
+    """Whichever rule `choice` numbers. Under `vmap`, one compiled program then works orders by all of them."""
+
+    rules: tuple[Any, ...]
+    choice: Int[Array, ""]
+
+    def observe(self, tape: Tape, side: Array, order: Order) -> Any:
+        return [rule.observe(tape, side, order) for rule in self.rules]
+
+    def act(self, seen: Any, book: Book, order: Order, step: Array, remaining: Array) -> Child:
+        children = [rule.act(own, book, order, step, remaining) for rule, own in zip(self.rules, seen, strict=True)]
+        child = children[0]
+        for number, other in enumerate(children[1:], 1):
+            child = jax.tree.map(partial(jnp.where, self.choice == number), other, child)
+        return child

@@ -15,13 +15,13 @@ from hrpm_jax.execution.env import ExecutionParams
 from hrpm_jax.execution.evaluate import costs_of
 from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.market.history import History
-from hrpm_jax.market.simulate import Liquidity, depth_scale, spread_scale
+from hrpm_jax.market.simulate import DEFAULT_LIQUIDITY, Liquidity, depth_scale, spread_scale
 from hrpm_jax.market.tape import SIDES, Tape
 
 _MARGINS = np.array([0.01, 0.1, 0.3, 1.0])
 """The values of `Liquidity.adverse` that are simulated. The fitted one lies among them."""
 _PROBE_SIZES = (0.001, 0.01, 0.05)
-_SIMULATED_DAYS = 256
+_SIMULATED_DAYS = 1024
 
 
 def calibrated(
@@ -107,6 +107,9 @@ def _measure_day(tape: Tape, simulated_tick: Array, lot: Array, params: Executio
     sizes = (books.bids.size / 2 + books.asks.size / 2) / depth_scale(spread / price, volatility, day_volume)
     gap = mean(books.asks.price[:, 1] - books.bids.price[:, 1] - spreads) / 2
 
+    deep_levels = mean(((books.bids.size[:, 1:] > 0) / 2 + (books.asks.size[:, 1:] > 0) / 2).sum(axis=1))
+    usual = Liquidity(*map(jnp.float32, DEFAULT_LIQUIDITY))  # for what books of one level do not show
+
     def markout(side: Array, size: Array) -> Array:
         return costs_of(Pegged(Schedule.of(ExecutionSettings())), tape, side, size, params).markout_bps
 
@@ -115,9 +118,9 @@ def _measure_day(tape: Tape, simulated_tick: Array, lot: Array, params: Executio
         [
             jnp.sqrt(jnp.maximum(spread**2 - tick**2, 0)) / price,
             spread_scale(volatility, day_volume * lot, price / tick),
-            jnp.where(gap > 0, jnp.maximum(spread / gap, 1), 1),
+            jnp.where(gap > 0, jnp.maximum(spread / gap, 1), usual.gaps),
             mean(sizes[:, 0]),
-            mean(sizes[:, 1:].mean(axis=1)),
+            jnp.where(deep_levels > 0, mean(sizes[:, 1:].sum(axis=1)) / deep_levels, usual.deep_depth),
             markouts.mean(),
         ]
     )

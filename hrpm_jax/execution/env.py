@@ -193,6 +193,8 @@ def step(
         book, flow = now.arrival
         at_market -= (in_flight.rested - lots).clip(0, at_market)
         lots = jnp.maximum(lots - in_flight.rested, 0)
+    if not params.keep_queue:  # it has expired by the next book
+        flow = flow._replace(next_ask=flow.next_ask._replace(size=jnp.zeros_like(flow.next_ask.size)))
     is_market = sent.limit_price == MARKET
     price, at_market = jnp.where(is_market, 0, sent.limit_price), at_market + jnp.where(is_market, lots, 0)
     lots = jnp.where(is_market, 0, lots)
@@ -225,7 +227,7 @@ def _send(
     left, room = state.remaining.astype(jnp.float32), state.remaining
     working, due = (now.step >= order.start) & (now.step < order.deadline), now.step == order.deadline
     price = jnp.where(due, MARKET, child.limit_price)
-    lots = jnp.where(due, left, jnp.where(working, clipped(child.quantity, 0, left), 0))
+    lots = jnp.where(due, left, jnp.where(working & (price > -MARKET), clipped(child.quantity, 0, left), 0))
     at_market, carry = jnp.where(working, clipped(child.market_quantity, 0, left), 0), state.carry
     if not fractional:
         carry, lots = _whole_lots(state, price, lots)

@@ -108,7 +108,8 @@ class LiveOrder:
     ) -> LimitOrder | None:
         """The order for this step, if any. `trades` are the market's since the last call; None means not known.
 
-        With no steps left it is a market order for all that remains.
+        With no steps left it is a market order for all that remains. A cap on participation holds even then, and
+        counts the volume from the first call on.
         """
         owner, step, left = self.owner, self.deadline - steps_left, self.owner.lots(remaining)
         if owner.max_participation and trades is None:

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from hrpm_jax.execution import baselines
 from hrpm_jax.execution.actions import ladder_price
-from hrpm_jax.execution.baselines import NEVER, Blind, ByTick, MarketOrder, Nevmyvaka, Pegged, Twap, within_band
+from hrpm_jax.execution.baselines import NEVER, Blind, ByTick, MarketOrder, Nevmyvaka, OneOf, Twap, within_band
 from hrpm_jax.execution.env import Child, ExecutionParams, Order
 from hrpm_jax.execution.evaluate import Costs, costs_of, order_of_size, over_tapes
 from hrpm_jax.execution.rollout import rollout
@@ -21,12 +21,14 @@ from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.market.tape import Book, Tape
 
 _CANDIDATES: dict[str, tuple[Any, tuple[tuple[float, ...], ...]]] = {
-    "vwap": (baselines.Vwap, ((0.25, 0.5, 0.75, 1.0),)),
+    "pegged": (baselines.Pegged, ((-1, 0), (32, 12, 4, 128), (0, 1), (NEVER, 0.8, 0.5), (NEVER, 0.8, 0.5))),
     "passive": (baselines.Passive, ((-1, 0), (1, 2, 4, 8, 16, 32, 64, 128), (0.25, 0.5, 1))),
     "submit_and_leave": (baselines.SubmitAndLeave, ((-8, -4, -2, -1, 0, 1, 2, 4, 8, 16, 32),)),
+    "vwap": (baselines.Vwap, ((0.25, 0.5, 0.75, 1.0),)),
 }
-_PEGGED_CANDIDATES = (-1, 0), (32, 12, 4, 128), (0, 1), (NEVER, 0.8, 0.5), (NEVER, 0.8, 0.5)
-"""In the order of `Pegged`'s fields."""
+"""Each rule, and the values tried for its fields after the schedule."""
+_FIELDS = {name: np.array(list(itertools.product(*values)), np.float32).T for name, (_, values) in _CANDIDATES.items()}
+"""Every combination, as [field, candidate]."""
 _LEAST_REGIME_TAPES = 16
 """A tick regime with fewer gets the rule that is best on all the tapes."""
 _TABLE_TIMES, _TABLE_INVENTORIES = 8, 8
@@ -36,62 +38,62 @@ _TABLE_POSITIONS = np.arange(-3, 4, dtype=np.float32)
 def tuned_rules(
     tapes: Tape, sizes: Float[Array, " size"], params: ExecutionParams, schedule: Schedule
 ) -> dict[str, Any]:
-    """Every rule by name. Each one's arrays have a leading axis of sizes."""
-    rules: dict[str, Any] = {"market": MarketOrder(), "twap": Twap()}
-    for name, (rule, values) in _CANDIDATES.items():
-        fields, markouts = _tried(rule, values, tapes, sizes, params, schedule)
-        rules[name] = _best(rule, fields, markouts, schedule)
-    table = _backward_induction(tapes, sizes, params, schedule)
-    rules["nevmyvaka"] = Nevmyvaka(_for_each(schedule, len(sizes)), table)
-    return rules | {"pegged": tuned_pegged(tapes, sizes, params, schedule)}
+    """Every rule by name. Each one's arrays have a leading axis of sizes. `pegged` is tuned for each tick regime."""
+    markouts, large = jax.device_get(_markouts(tapes, sizes, params, schedule))
+    schedules = jax.tree.map(lambda field: np.full(len(sizes), field), schedule)
 
+    def best(name: str, own: np.ndarray | slice = slice(None)) -> Any:
+        means = markouts[name][own].mean(axis=(0, 1), dtype=np.float64)
+        return _CANDIDATES[name][0](schedules, *_FIELDS[name][:, means.argmin(axis=1)])
 
-def tuned_pegged(tapes: Tape, sizes: Float[Array, " size"], params: ExecutionParams, schedule: Schedule) -> ByTick:
-    """`Pegged` for each size and tick regime."""
-    fields, markouts = _tried(Pegged, _PEGGED_CANDIDATES, tapes, sizes, params, schedule)
-    large = np.asarray(_have_large_ticks(tapes))
-    regimes = (markouts[own] if own.sum() >= _LEAST_REGIME_TAPES else markouts for own in (~large, large))
-    return ByTick(*(_best(Pegged, fields, own, schedule) for own in regimes))
+    regimes = (best("pegged", own) if own.sum() >= _LEAST_REGIME_TAPES else best("pegged") for own in (~large, large))
+    return {
+        "pegged": ByTick(*regimes),
+        "passive": best("passive"),
+        "nevmyvaka": Nevmyvaka(schedules, _backward_induction(tapes, sizes, params, schedule)),
+        "submit_and_leave": best("submit_and_leave"),
+        "twap": Twap(),
+        "vwap": best("vwap"),
+        "market": MarketOrder(),
+    }
 
 
 @jax.jit
-def evaluate_tuned(rule: Any, tapes: Tape, sizes: Float[Array, " size"], params: ExecutionParams) -> Costs:
-    """Costs of shape [tape, side, size], with each size worked by its own version of the rule."""
-    return over_tapes(
-        lambda tape, side: jax.vmap(costs_of, (0, None, None, 0, None))(rule, tape, side, sizes, params), tapes
-    )
+def evaluate_tuned(
+    rules: dict[str, Any], tapes: Tape, sizes: Float[Array, " size"], params: ExecutionParams
+) -> dict[str, Costs]:
+    """Each rule's costs, of shape [tape, side, size], with each size worked by its own version of the rule."""
+    choice, size = np.indices((len(rules), len(sizes))).reshape(2, -1)
+    each = OneOf(jax.tree.map(lambda field: field[size], tuple(rules.values())), jnp.asarray(choice))
+
+    def on(tape: Tape, side: Array) -> Costs:
+        return jax.vmap(costs_of, (0, None, None, 0, None))(each, tape, side, sizes[size], params)
+
+    costs = over_tapes(on, tapes, len(size))
+    return {name: Costs(*(field[..., choice == number] for field in costs)) for number, name in enumerate(rules)}
 
 
-_have_large_ticks = jax.jit(jax.vmap(baselines.has_large_tick))
-
-
-def _tried(rule: Any, values: Any, *given: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Every combination of the values as [field, candidate], and their markouts as [tape, size, candidate]."""
-    fields = np.array(list(itertools.product(*values)), np.float32).T
-    return fields, np.asarray(_markouts(rule, fields, *given), np.float64).mean(axis=1)
-
-
-def _best(rule: Any, fields: np.ndarray, markouts: np.ndarray, schedule: Schedule) -> Any:
-    return rule(_for_each(schedule, markouts.shape[1]), *fields[:, markouts.mean(axis=0).argmin(axis=1)])
-
-
-def _for_each(schedule: Schedule, count: int) -> Schedule:
-    return jax.tree.map(lambda field: np.full(count, field), schedule)
-
-
-@jax.jit(static_argnums=0)
+@jax.jit
 def _markouts(
-    rule: Any, fields: Array, tapes: Tape, sizes: Array, params: ExecutionParams, schedule: Schedule
-) -> Array:
+    tapes: Tape, sizes: Array, params: ExecutionParams, schedule: Schedule
+) -> tuple[dict[str, Float[Array, "tape side size candidate"]], Bool[Array, " tape"]]:
+    """The markouts of every rule's candidates, and which tapes have large ticks."""
+    counts = [fields.shape[1] for fields in _FIELDS.values()]
+    choices, places = np.repeat(range(len(counts)), counts), np.concatenate([np.arange(count) for count in counts])
+    # One long axis of sizes and candidates, which vectorises. Rules that are not chosen get any of their own.
+    size, candidate = np.indices((len(sizes), sum(counts))).reshape(2, -1)
+    fields = [own[:, places[candidate] % own.shape[1]] for own in _FIELDS.values()]
+
     def on(tape: Tape, side: Array) -> Array:
-        def markout(size: Array, own: Array) -> Array:
-            return costs_of(rule(schedule, *own), tape, side, size, params).markout_bps
+        def markout(size: Array, choice: Array, fields: list[Array]) -> Array:
+            rules = (rule(schedule, *own) for (rule, _), own in zip(_CANDIDATES.values(), fields, strict=True))
+            return costs_of(OneOf(tuple(rules), choice), tape, side, size, params).markout_bps
 
-        # One long axis of sizes and candidates, which vectorises.
-        cases = jnp.repeat(sizes, fields.shape[1]), jnp.tile(fields, len(sizes))
-        return jax.vmap(markout, (0, 1))(*cases).reshape(len(sizes), -1)
+        cases: Any = sizes[size], choices[candidate], fields
+        return jax.vmap(markout, (0, 0, 1))(*cases).reshape(len(sizes), -1)
 
-    return over_tapes(on, tapes, len(sizes) * fields.shape[1])
+    markouts = jnp.split(over_tapes(on, tapes, len(size)), np.cumsum(counts)[:-1], axis=-1)
+    return dict(zip(_FIELDS, markouts, strict=True)), jax.vmap(baselines.has_large_tick)(tapes)
 
 
 @jax.jit

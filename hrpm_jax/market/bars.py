@@ -55,7 +55,7 @@ class Bars:
     benchmark: Float[Array, " day"]
 
 
-def build_bars(dataset: Dataset, settings: Settings, scales: np.ndarray) -> Bars:
+def build_bars(dataset: Dataset, settings: Settings, scales: np.ndarray, read_ticks: bool) -> Bars:
     market, age = settings.market, np.isfinite(dataset.prices[..., 3]).cumsum(axis=0)
     prices = np.nan_to_num(dataset.prices, nan=1.0) * market.lot
     prices = np.maximum(prices * (1 + market.delisting_return * dataset.ended)[..., None], _WORTHLESS * market.lot)
@@ -70,7 +70,7 @@ def build_bars(dataset: Dataset, settings: Settings, scales: np.ndarray) -> Bars
         open=Wide.from_host(prices[..., 0]),
         close=Wide.from_host(prices[..., 3]),
         ohlcv=single(np.dstack([prices, dataset.volume / market.lot])),
-        tick=Wide.from_host(_ticks(dataset, prices[..., 0], market)),
+        tick=Wide.from_host(_ticks(dataset, prices[..., 0], market, read_ticks)),
         limits=single(limits),
         one_price=jnp.asarray(one_price),
         locked=jnp.asarray(locked),
@@ -87,8 +87,8 @@ def build_bars(dataset: Dataset, settings: Settings, scales: np.ndarray) -> Bars
     )
 
 
-def _ticks(dataset: Dataset, opens: np.ndarray, market: MarketSettings) -> np.ndarray:
-    ticks = market.lot * (dataset.ticks if market.tick is None else np.full_like(opens, market.tick))
+def _ticks(dataset: Dataset, opens: np.ndarray, market: MarketSettings, read: bool) -> np.ndarray:
+    ticks = market.lot * (market.tick or (dataset.ticks if read else np.nan))
     in_ticks = np.round(np.nan_to_num(opens / ticks, nan=1 / ASSUMED_TICK))
     if market.tick and (coarse := dataset.tradable & (in_ticks < _FEWEST_TICKS)).any():
         day, stock = np.argwhere(coarse)[0]

@@ -14,6 +14,8 @@ class CostModel(NamedTuple):
     buy_fee: Wide
     sale_fee: Wide
     """Commission and the tax on sales."""
+    exchange_fee: Float[Array, ""]
+    """The most that a maker or taker fee can add."""
     size_charge: Float[Array, ""]
     borrow_fee: Float[Array, ""]
     """On the value sold short, for the days from one trading day to the next."""
@@ -27,6 +29,7 @@ class CostModel(NamedTuple):
         return CostModel(
             Wide.from_host(market.commission),
             Wide.from_host(market.commission + market.sales_tax),
+            jnp.float32(market.highest_exchange_fee),
             jnp.float32(market.size_charge),
             jnp.float32(market.borrow_fee * settings.portfolio.period / days_a_year),
             jnp.bool_(market.shorting),

@@ -103,8 +103,11 @@ def steps_in(seconds: float, settings: Settings) -> int:
     return max(1, round(min(seconds, 86_400) / settings.data.step_seconds))
 
 
-def build_history(dataset: Dataset, settings: Settings, scales: np.ndarray) -> History:
-    """Move the bars to the device, with no real tapes yet. `scales` standardise the user's own columns."""
+def build_history(dataset: Dataset, settings: Settings, scales: np.ndarray, read_ticks: bool = True) -> History:
+    """Move the bars to the device, with no real tapes yet. `scales` standardise the user's own columns.
+
+    Reading each stock's ticks from its prices takes seconds on a large market, and only simulated books need them.
+    """
     steps = settings.market.session_minutes * 60 // settings.data.step_seconds
     levels = settings.data.levels
     if dataset.books:
@@ -119,7 +122,7 @@ def build_history(dataset: Dataset, settings: Settings, scales: np.ndarray) -> H
     liquidity = Liquidity(
         *(jnp.asarray(np.full(len(dataset.symbols), value, np.float32)) for value in DEFAULT_LIQUIDITY)
     )
-    bars = build_bars(dataset, settings, scales)
+    bars = build_bars(dataset, settings, scales, read_ticks)
     costs, latency = CostModel.of(settings, days_a_year(dataset.dates)), settings.data.latency_ms / 1000
     lot = jnp.float32(settings.market.lot)
     return History(

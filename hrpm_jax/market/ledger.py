@@ -68,8 +68,8 @@ def orders_for(portfolio: Portfolio, target: Float[Array, " asset"], prices: Flo
 def affordable(portfolio: Portfolio, orders: Array, prices: Float[Array, " stock"], costs: CostModel) -> Array:
     """The orders, with the buys cut pro rata to what cash and the sales would pay for at these prices."""
     notional = orders * prices
-    budget = portfolio.cash.high - jnp.minimum(notional, 0).sum() * (1 - costs.sale_fee.high)
-    wanted = jnp.maximum(notional, 0).sum() * (1 + costs.buy_fee.high)
+    budget = portfolio.cash.high - jnp.minimum(notional, 0).sum() * (1 - costs.sale_fee.high - costs.exchange_fee)
+    wanted = jnp.maximum(notional, 0).sum() * (1 + costs.buy_fee.high + costs.exchange_fee)
     cut = jnp.floor(orders * (budget / jnp.maximum(wanted, 1e-30)).clip(0, 1)).astype(jnp.int32)
     return jnp.where((orders > 0) & (wanted > budget), jnp.minimum(cut, orders), orders)
 

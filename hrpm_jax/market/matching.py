@@ -170,13 +170,16 @@ def _lifted(book: Book, limit_price: Array, size: Array, at_market: Array | int)
     return (offered - at_market).clip(0, size)
 
 
+def _is_trading(book: Book) -> Array:
+    return (book.bids.size[0] > 0) | (book.asks.size[0] > 0)
+
+
 def _at_price(book: Book, values: Array, price: Array, unshown: Array) -> Array:
     """A bid level's value, or `unshown` between levels. Behind the last level, or in a halt, no queue is in view."""
-    trading = (book.bids.size[0] > 0) | (book.asks.size[0] > 0)
     found = jnp.where(price >= book.bids.price[-1], unshown, BACK)
     for level, value in reversed(list(_levels(Levels(book.bids.price, values), unshown))):
         found = jnp.where(price == level, value, found)
-    return jnp.where(trading, found, BACK)
+    return jnp.where(_is_trading(book), found, BACK)
 
 
 def _reach(book: Book, flow: Flow, price: Array, like: Array) -> tuple[Array, Array]:
@@ -185,6 +188,9 @@ def _reach(book: Book, flow: Flow, price: Array, like: Array) -> tuple[Array, Ar
     for traded_at, size in _levels(flow.sold, like):
         volume = jnp.where(traded_at <= price, volume + size, volume)
         through = jnp.where(traded_at < price, through + size, through)
+    # Asks that come down to the order would have met it. Those that were there already are for it to take.
+    arrives = (flow.next_ask.price[0] <= price) & ((price < book.asks.price[0]) | (book.asks.size[0] == 0))
+    through = jnp.maximum(through, jnp.where(arrives & _is_trading(book), flow.next_ask.size[0].astype(like.dtype), 0))
     bound = _at_price(book, flow.bid_queue, price, -volume)
     return volume, jnp.where(through > 0, jnp.minimum(bound, -through), bound)
 

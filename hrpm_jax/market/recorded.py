@@ -129,7 +129,7 @@ def to_books(day: BookDay, unit: float, lots_per_size: float, snapshots: int, le
 
     books = Book(np.float32(mid[rows]), np.float32(tick[rows]), laid_out(bid, bid_size), laid_out(ask, ask_size))  # type: ignore[arg-type]
     queues: Any = np.where(recorded[:, None], bounds[rows], MOST_LOTS).astype(np.int32).transpose(1, 0, 2)
-    return books, Flow(laid_out(*sold, recorded), laid_out(*bought, recorded), *queues)
+    return books, Flow.of(books, laid_out(*sold, recorded), laid_out(*bought, recorded), *queues)
 
 
 def _bounds(day: BookDay) -> np.ndarray:

@@ -11,15 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from hrpm_jax import devices
 from hrpm_jax.market.tape import MOST_LOTS, Book, Flow, Levels
 
 _WIDEST_SPREAD = 0.02
 _STEADY_SIZE = 0.2
-"""The share of a level's mean size that is always there. The rest is exponential."""
-_QUEUE_STEPS, _QUEUE_PRICES = 32, 64
-"""The size at a price is drawn afresh after so many steps. Prices that are so many levels apart share their draws."""
+"""The share of a level's mean size that is always there."""
+_QUEUE_STEPS_LOG2 = 5
+"""The size at a price is drawn afresh every 32 steps."""
 _SWEEP_MARGINS = 4
+"""The volume behind a queue comes within this many adverse margins of its end, or within one gap."""
 _NOMINAL_PRICES = (1, 1000)
+"""In hundreds of ticks. A price outside these says more about its rounding than about its currency."""
 
 
 class Liquidity(NamedTuple):
@@ -81,11 +84,11 @@ def simulate_books(
     Arrays are [side, level, time] until the end, so that the long axis is the one that vectorises.
     """
     price_key, size_key = jax.random.split(key)
-    uniforms = jax.random.uniform(price_key, (6, len(times)), minval=1e-7)
-    swings, retreats = jnp.split(-jnp.log(uniforms[2:]), 2)
+    uniforms = jax.random.uniform(price_key, (6, len(times) + 1), minval=1e-7)
+    swings, retreats = jnp.split(-jnp.log(uniforms[2:, 1:]), 2)
     durations, signs = np.diff(times, append=times[-1]), np.array([[-1], [1]], np.float32)
     deviation = day.volatility * durations**0.5
-    shocks = (deviation * 2**0.5 * jax.lax.erf_inv(2 * uniforms[0] - 1))[:-1]
+    shocks = (deviation * 2**0.5 * jax.lax.erf_inv(2 * uniforms[0, 1:] - 1))[:-1]
     # The open and the close are prices at which the stock traded, so the hidden price is within half a tick of each.
     rounding = uniforms[1, 0] * (1 - times) + uniforms[1, 1] * times - 0.5
     hidden = day.open * jnp.exp(bridge(shocks, jnp.log(day.close / day.open), times)) + rounding
@@ -93,15 +96,18 @@ def simulate_books(
     free_spread = liquidity.spread * spread_scale(day.volatility, day.volume * day.lot, day.open)
     spread = jnp.hypot(1, day.open * jnp.minimum(free_spread, _WIDEST_SPREAD))
     gap = jnp.round(spread / liquidity.gaps).clip(1, jnp.floor(spread))
-    origin = jnp.floor(day.open + gap * jax.random.uniform(jax.random.fold_in(key, 2)))
-    edges = (hidden - origin)[None] + signs * retreats * (spread - gap) / 2
+    origin = jnp.floor(day.open + gap * uniforms[1, 2])
+    step = (times * steps + 1e-3).astype(np.int32)  # an arrival shares its decision's draws, so only the price moves
+    edges = (hidden - origin)[None] + signs * (retreats if len(step) == steps + 1 else retreats[:, step]) * (
+        spread - gap
+    ) / 2
     touch = jnp.floor(edges / gap) + (signs > 0)
     rung = touch[:, None] + signs[:, None] * np.arange(levels, dtype=np.float32)[None, :, None]
     prices = origin + gap * rung
 
     mean_sizes = jnp.where(np.arange(levels) == 0, liquidity.touch_depth, liquidity.deep_depth)
     mean_sizes *= depth_scale(spread / day.open, day.volatility, day.volume)
-    sizes = mean_sizes[None, :, None] * _lasting_draws(size_key, rung, (times * steps).astype(np.int32))
+    sizes = mean_sizes[None, :, None] * _lasting_draws(size_key, rung, step)
 
     # How far the hidden price swings down and up before the next book: the extremes of a bridge over that time.
     move, deviation = jnp.diff(hidden, append=hidden[-1])[None], (hidden * deviation)[None]
@@ -113,41 +119,40 @@ def simulate_books(
     sweep = day.volume / steps**0.5 / 2 * gap / (day.volatility * day.open)
     traded = sizes * (passed / margin - 0.5).clip(0, 1)
     traded += sweep * ((passed - 1.5 * margin) / jnp.minimum(gap, _SWEEP_MARGINS * margin)).clip(0, 1)
-    return _within_limits(prices, sizes, traded * (durations > 0)[None, None], hidden, day.limits)
+    return _within_limits(prices, sizes, traded * (durations > 0)[None, None], hidden, day)
 
 
 def _lasting_draws(key: PRNGKeyArray, rung: Array, step: np.ndarray) -> Array:
-    """Sizes of mean 1 that belong to a price, and so stay as the touch moves. Each price changes at its own steps."""
-    shape = step[-1] // _QUEUE_STEPS + 2, _QUEUE_PRICES
-    draws = _STEADY_SIZE + (1 - _STEADY_SIZE) * jax.random.exponential(key, shape)
-    column = rung.astype(jnp.int32) & (_QUEUE_PRICES - 1)
-    row = (step[None, None] + (13 * column & (_QUEUE_STEPS - 1))) >> (_QUEUE_STEPS.bit_length() - 1)
-    return draws.ravel().at[row * _QUEUE_PRICES + column].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    """Sizes of mean 1 that belong to a price, and so stay as the touch moves. Each price changes at its own steps.
+
+    They are a hash of the price and the time, by MurmurHash3's finaliser. Looking them up in a table of random numbers
+    took a quarter of a day's simulation.
+    """
+    price = rung.astype(jnp.int32)
+    period = (step[None, None] + 13 * price) >> _QUEUE_STEPS_LOG2
+    bits = ((price << 12) + period).astype(jnp.uint32) ^ jax.random.bits(key)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = (bits ^ (bits >> shift)) * np.uint32(factor)
+    uniform = (bits >> 8).astype(jnp.int32) / 2**24
+    return _STEADY_SIZE + (1 - _STEADY_SIZE) * 3 * uniform**2
 
 
-def _within_limits(prices: Array, sizes: Array, traded: Array, hidden: Array, limits: Array) -> tuple[Book, Flow]:
+def _within_limits(prices: Array, sizes: Array, traded: Array, hidden: Array, day: DayToSimulate) -> tuple[Book, Flow]:
     """Nothing is shown or traded past the day's limits. At one, the far side is empty. No price is under a tick."""
-    lowest, highest = jnp.maximum(jnp.ceil(limits[0] * (1 - 1e-6)), 1), jnp.floor(limits[1] * (1 + 1e-6))
-    down, up = (hidden < lowest)[None], (hidden >= highest)[None]
-    bids = prices[0] + (prices[0, :1].clip(lowest, highest) - prices[0, :1])
-    asks = prices[1] + (prices[1, :1].clip(lowest, highest) - prices[1, :1])
-    most = MOST_LOTS // len(bids) - 128
-
-    def side(price: Array, size: Array, volume: Array, empty: Array) -> tuple[Levels, Levels, Array]:
-        shown, price = (price >= lowest) & (price <= highest) & ~empty, price.clip(lowest, highest).T
-        size, volume = (
-            jnp.where(there, jnp.ceil(lots).clip(0, most), 0).astype(jnp.int32)
-            for lots, there in ((size, shown), (volume, shown & ~down & ~up))
-        )
-        bounds, reached = [], jnp.zeros_like(size[0])
-        for level in reversed(range(len(size))):
-            reached += volume[level]
-            bounds.append(size[level] - reached)
-        return Levels(price, size.T), Levels(price, volume.T), jnp.stack(bounds[::-1], axis=1)
-
-    (bid, sold, bid_queue), (ask, bought, ask_queue) = map(side, (bids, asks), sizes, traded, (down, up))
-    mid = (bid.price[:, 0] + ask.price[:, 0]) / 2
-    return Book(mid, jnp.ones_like(mid), bid, ask), Flow(sold, bought, bid_queue, ask_queue)
+    lowest, highest = jnp.maximum(jnp.ceil(day.limits[0] * (1 - 1e-6)), 1), jnp.floor(day.limits[1] * (1 + 1e-6))
+    empty = jnp.stack([hidden < lowest, hidden >= highest])[:, None]
+    prices += prices[:, :1].clip(lowest, highest) - prices[:, :1]
+    shown = (prices >= lowest) & (prices <= highest) & ~empty
+    sizes, traded = (
+        jnp.where(there, jnp.ceil(lots).clip(0, MOST_LOTS // prices.shape[1] - 128), 0).astype(jnp.int32)
+        for lots, there in ((sizes, shown), (traded, shown & ~empty[:1] & ~empty[1:]))
+    )
+    prices, sizes, traded = devices.barrier((prices.clip(lowest, highest), sizes, traded), day.lot > 0)
+    bounds = sizes - jax.lax.cumsum(traded, axis=1, reverse=True)
+    bids, asks, sold, bought = (Levels(prices[side].T, lots[side].T) for lots in (sizes, traded) for side in (0, 1))
+    mid = prices[:, 0].mean(axis=0)
+    books = Book(mid, jnp.ones_like(mid), bids, asks)
+    return books, Flow.of(books, sold, bought, bounds[0].T, bounds[1].T)
 
 
 def at_one_price(like: Book, price: Array, locked: Bool[Array, " 2"], day_volume: Array) -> tuple[Book, Flow]:
@@ -155,4 +160,5 @@ def at_one_price(like: Book, price: Array, locked: Bool[Array, " 2"], day_volume
     prices, touch = jnp.full_like(like.bids.price, price), jnp.arange(like.bids.size.shape[1]) == 0
     shown = jnp.zeros_like(like.bids.size) + (touch * day_volume.clip(max=MOST_LOTS // 2)).astype(jnp.int32)[None]
     bids, asks, no_trades = (Levels(prices, shown * there) for there in (~locked[0], ~locked[1], False))
-    return Book(prices[:, 0], like.tick, bids, asks), Flow(no_trades, no_trades, bids.size, asks.size)
+    books = Book(prices[:, 0], like.tick, bids, asks)
+    return books, Flow.of(books, no_trades, no_trades, bids.size, asks.size)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from hrpm_jax.market.wide import Wide
@@ -50,9 +51,21 @@ class Flow(NamedTuple):
     bid_queue: Int[Array, "*step level"]
     """For each of the book's bids, its queue bound (`data.books.queues`): the most that can be ahead at the end."""
     ask_queue: Int[Array, "*step level"]
+    next_bid: Levels
+    """The best level of the next book, alone."""
+    next_ask: Levels
+
+    @staticmethod
+    def of(books: Book, sold: Levels, bought: Levels, bid_queue: Any, ask_queue: Any) -> "Flow":
+        """For a day's books, whose last two axes are the step and the level."""
+        steps = books.mid.shape[-1]
+        later = np.minimum(np.arange(1, steps + 1), steps - 1)
+        next_bid, next_ask = jax.tree.map(lambda field: field[..., :1][..., later, :], (books.bids, books.asks))
+        return Flow(sold, bought, bid_queue, ask_queue, next_bid, next_ask)
 
     def mirrored(self) -> "Flow":
-        return Flow(_negated(self.bought), _negated(self.sold), self.ask_queue, self.bid_queue)
+        sold, bought, next_bid, next_ask = map(_negated, (self.bought, self.sold, self.next_ask, self.next_bid))
+        return Flow(sold, bought, self.ask_queue, self.bid_queue, next_bid, next_ask)
 
 
 def _negated(levels: Any) -> Any:
@@ -99,7 +112,7 @@ class Tape(NamedTuple):
 
 
 def bytes_per_step(levels: int, latency: bool) -> int:
-    return (40 * levels + 8) * (1 + latency) + 8
+    return (40 * levels + 24) * (1 + latency) + 8
 
 
 def split_arrivals(books: Book, flow: Flow) -> tuple[Book, Flow, Arrival]:

@@ -58,6 +58,10 @@ def schedule_of(study: Study) -> Schedule:
     return Schedule(study.split.test, own.period, own.folds).waiting_for(study.dataset.closed)
 
 
+_WORKING_SETTINGS = ("window_start_minutes", "window_minutes", "keep_queue", "max_participation")
+"""Those of `execution` that apply to any executor."""
+
+
 def allocator_identity(study: Study) -> dict[str, Any]:
     execution = study.settings.execution
     identity = study.identity("market", "portfolio", "dueling_dqn", "dpm", "baselines")
@@ -65,7 +69,7 @@ def allocator_identity(study: Study) -> dict[str, Any]:
     return identity | {
         "seeds": len(allocator_seeds(study)),
         "index and extra columns": study.dataset.inputs_fingerprint(),
-        **{f"execution.{name}": getattr(execution, name) for name in ("window_start_minutes", "window_minutes")},
+        **{f"execution.{name}": getattr(execution, name) for name in _WORKING_SETTINGS},
     }
 
 

@@ -65,7 +65,7 @@ def orders(given: OrdersSettings) -> pa.Table:
     check_selection(given.data.keep + given.keep, account)
     symbols = _universe(given, stage, bars, holdings)
     latest = latest_bars(bars, symbols, read_index(settings), given)
-    history = build_history(latest.dataset, settings, np.array(stage["extra_scales"]).reshape(2, -1))
+    history = build_history(latest.dataset, settings, np.array(stage["extra_scales"]).reshape(2, -1), read_ticks=False)
     curves = CurveBroker.fitted(np.array(stage["cost_curves"]), jnp.float32(0.5))
     allocator, origin = _allocator(given, settings, stage, history, curves)
     _check_history(latest, max(allocator.lookback, settings.portfolio.window_days))

@@ -31,6 +31,7 @@ _ALLOCATORS_ONLY = re.compile(
 _HRPM_ONLY = re.compile(
     r"portfolio\.(eta|width|discount|concentration|updates|learning_rate|weight_decay|episodes|samples|periods)"
 )
+_ANY_EXECUTOR = re.compile(r"execution\.(window_|keep_queue|max_participation)")
 _GRID_ONLY = re.compile(r"execution\.(updates|learning_rate|weight_decay|windows|grid_points)")
 _MOST_MEMBERS, _MOST_TRANSITIONS = 512, 2**23
 
@@ -94,7 +95,7 @@ def _reads(settings: Settings, name: str, allocators: bool) -> bool:
         learner = "hrpm" if _HRPM_ONLY.fullmatch(name) else section
         return allocators and (learner in ("portfolio", "market", "data") or learner in settings.portfolio.learners)
     if settings.executor:
-        return allocators and (section in ("market", "data") or name.startswith("execution.window_"))
+        return allocators and (section in ("market", "data") or bool(_ANY_EXECUTOR.match(name)))
     return replays if section == "replay" else not (replays and _GRID_ONLY.fullmatch(name))
 
 

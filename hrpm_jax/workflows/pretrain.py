@@ -58,20 +58,17 @@ def compare_executors(study: Study, params: Any, samples: Samples) -> pa.Table:
         Policy.of(study.settings.execution),
         dict[str, Any](sizes=study.sizes, params=study.execution_params),
     )
-    measures = {
-        ("bdq", seed): partial(evaluate, Bdq(policy, jax.tree.map(itemgetter(place), params)), **given)
-        for place, seed in enumerate(study.settings.seed_range())
-    }
+    seeds = study.settings.seed_range()
+    networks = (Bdq(policy, jax.tree.map(itemgetter(place), params)) for place in range(len(seeds)))
     with progress_bar("Comparing executors", 2) as tick:
         tuning = (samples.train + samples.validation).spread_out(_MOST_TUNING_TAPES)
         rules = tuned_rules(jax.device_put(tuning.tapes()), **given, schedule=policy.actions.schedule)
-        measures |= {
-            (name, study.settings.seed): partial(evaluate_tuned, rule, **given) for name, rule in rules.items()
-        }
         tick(1)
-        costs = samples.test.costs(*measures.values())
+        measures = [*(partial(evaluate, own, **given) for own in networks), partial(evaluate_tuned, rules, **given)]
+        *learned, of_rules = samples.test.costs(*measures)
         tick(1)
-    return pa.concat_tables(_rows(study, samples.test, *key, own) for key, own in zip(measures, costs, strict=True))
+    tables = [_rows(study, samples.test, "bdq", *each) for each in zip(seeds, learned, strict=True)]
+    return pa.concat_tables(tables + [_rows(study, samples.test, name, seeds[0], of_rules[name]) for name in rules])
 
 
 def _rows(study: Study, sample: Sample, executor: str, seed: int, costs: Costs) -> pa.Table:

@@ -62,7 +62,8 @@ def order_table(
         raise RunError("the strategy gave a weight or a cost that is not a number, so there are no orders")
     size = np.abs(lots).astype(np.int64)
     notional, fee = size * lot * prices, market.commission + market.sales_tax * (lots < 0)
-    _check(np.array(dataset.symbols), whole, lots, most, cash - (np.sign(lots) + fee) @ notional, value, market)
+    cash_after = cash - (np.sign(lots) + fee + market.highest_exchange_fee) @ notional
+    _check(np.array(dataset.symbols), whole, lots, most, cash_after, value, market)
     marks = {
         f"stale bars: none for {latest.missed}": np.full(len(lots), latest.missed is not None),
         "after a split": np.isin(dataset.symbols, list(latest.splits)),

@@ -98,7 +98,9 @@ class TrainedRun:
         """A backtest, by default with the run's own executor and capital."""
         history, nothing = self.history, Wide.from_host(0)
         if not fees:
-            history = replace(history, costs=history.costs._replace(buy_fee=nothing, sale_fee=nothing))
+            history = replace(
+                history, costs=history.costs._replace(buy_fee=nothing, sale_fee=nothing, exchange_fee=nothing.high)
+            )
         start, broker = Wide.from_host(capital or self.study.settings.portfolio.capital), broker or self.broker()
         segments = self._segments(history, broker) if isinstance(broker, ExecutorBroker) else None
         return run_backtest(history, broker, list(self.allocators.values()), start, schedule_of(self.study), segments)

@@ -29,6 +29,11 @@ def test_adjusted_prices_that_are_rounded_to_four_decimals_show_their_own_tick()
     np.testing.assert_allclose(ticks[10:], 0.008519, rtol=0.03)
 
 
+@pytest.mark.parametrize("price", [0.15, 500])
+def test_a_cent_shows_at_any_price(price):
+    np.testing.assert_allclose(ticks_of((BARS[PRICES] * price / 20).round(2))[30:], 0.01, rtol=0.01)
+
+
 def test_closes_alone_show_it():
     assert np.nanmedian(ticks_of(dict.fromkeys(PRICES, BARS["close"].round(2)))) == pytest.approx(0.01)
 

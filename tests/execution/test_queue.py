@@ -116,6 +116,23 @@ def test_an_order_can_fill_while_its_cancel_is_on_the_way(latency_ms, filled):
     assert run(day, [(99, 50), (99, 0)]).fill.rested.sum() == filled
 
 
+@pytest.mark.parametrize(("keep_queue", "filled"), [(True, 30), (False, 0)])
+def test_asks_that_come_down_to_an_order_fill_it_at_its_own_price(keep_queue, filled):
+    day = tape_of([(0, None, [(99, 200)], [(101, 50)]), (20, None, [(96, 200)], [(98, 30)])])
+    fill = run(day, [(99, 40), (96, 40)], keep_queue=keep_queue).fill
+    assert (fill.rested.sum(), fill.taken.sum(), fill.premium.sum()) == (filled, 0, -filled)
+
+
+def test_asks_that_an_order_has_crossed_never_fill_it_as_a_maker():
+    fill = run(tape_of([(0, None, [(99, 200)], [(101, 50)])]), [(101, 500)]).fill
+    assert (fill.taken[:2].tolist(), fill.rested.sum()) == ([50, 50], 0)
+
+
+def test_a_price_that_is_not_a_number_cancels():
+    results = run(tape_of(at_99((0, None, 0), (35, 100, 0))), [(99, 50), (np.nan, 50)])
+    assert not results.fill.quantity.any() and not results.paid_over_mid.any()
+
+
 def test_makers_and_takers_pay_their_own_fees():
     results = run(tape_of(at_99((0, None, 200), (5, 230, 0))), [(99, 50, 10), (99, 0)], fees=(-0.001, 0.003))
     assert results.fees[0] == pytest.approx(0.003 * 10 * 101 - 0.001 * 30 * 99, abs=1e-5)

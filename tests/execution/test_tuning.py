@@ -2,7 +2,7 @@ import jax
 import numpy as np
 
 from hrpm_jax.execution.schedule import Schedule
-from hrpm_jax.execution.tuning import evaluate_tuned, tuned_pegged, tuned_rules
+from hrpm_jax.execution.tuning import evaluate_tuned, tuned_rules
 from tests.builders import params, settings_with, step, tape
 
 FREE = Schedule.of(settings_with(execution={"band": 1}).execution)
@@ -22,10 +22,8 @@ def test_rules_are_tuned_to_what_the_market_rewards_at_each_size():
     # Ten lots a step reach a bid one tick inside. Crossing costs 2 over the mid, and resting there gains 1.
     tapes, sizes = stacked(steady(4, 2, 10)), np.float32([0.05, 0.2])
     rules = tuned_rules(tapes, sizes, params(32), FREE)
-    markouts = {
-        name: evaluate_tuned(rule, tapes, sizes, params(32)).markout_bps.mean(axis=(0, 1))
-        for name, rule in rules.items()
-    }
+    costs = evaluate_tuned(rules, tapes, sizes, params(32))
+    markouts = {name: own.markout_bps.mean(axis=(0, 1)) for name, own in costs.items()}
     np.testing.assert_allclose(markouts["twap"], 200, rtol=1e-4)
     # The small order can all rest. Of the large one's 640 lots, at most 320 can.
     for name in ("submit_and_leave", "nevmyvaka"):
@@ -40,7 +38,7 @@ def test_pegged_is_tuned_for_each_tick_regime():
     # touch is traded through, and so is the better place.
     small, large = steady(4, 2, 10, step_volatility=5.0), steady(4, 3, 500, step_volatility=0.5)
     tapes, sizes = stacked(*[small, large] * 16), np.float32([0.05])
-    rule = tuned_pegged(tapes, sizes, params(32), FREE)
+    rule = tuned_rules(tapes, sizes, params(32), FREE)["pegged"]
     assert (rule.small.position.tolist(), rule.large.position.tolist()) == ([0], [-1])
-    markouts = evaluate_tuned(rule, tapes, sizes, params(32)).markout_bps
+    markouts = evaluate_tuned({"pegged": rule}, tapes, sizes, params(32))["pegged"].markout_bps
     np.testing.assert_allclose(markouts[:2].mean(axis=(1, 2)), [-100, -200], atol=0.1)

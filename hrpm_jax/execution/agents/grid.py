@@ -6,7 +6,6 @@ Q-iteration on a grid. The network does not see its place in the queue, so each 
 """
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -195,7 +194,7 @@ class GridLearner:
     ) -> tuple[Array, Array]:
         """Each state's value, and each action's saving for a lot ordered, against skipping the step."""
         training_set, policy = self.training_set, self.training_set.policy
-        params = replace(training_set.execution_params, keep_queue=False)
+        params = training_set.execution_params
 
         def attempt(child: Child) -> tuple[Array, Array]:
             """The lots that it fills, and their markout in step volatilities."""
