@@ -1,3 +1,6 @@
+import functools
+
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -52,6 +55,33 @@ def test_an_orders_rewards_add_up_to_its_markout_and_stop_at_the_end(data):
         -rewards.sum(axis=1), costs.markout_bps[state.spec.tape, state.spec.side, size], atol=0.01
     )
     assert done[:, 10:].all() and not done[:, 0].any() and not rewards[:, 11:].any()
+
+
+def test_any_child_is_an_action_and_its_place_can_be_read(data):
+    env = api.order_env(data)
+
+    @jax.jit
+    @functools.partial(jax.vmap, in_axes=(None, 0))
+    def behind_the_touch(env, key):
+        state, _ = env.reset(key)
+        price = env.book(state).bids.price[-1]
+        state, *_ = env.step(state, api.Child(price, 3.0))
+        return price, env.resting(state), env.book(state)
+
+    price, resting, book = behind_the_touch(env, KEYS)
+    shown = (book.bids.size * (book.bids.price == price[:, None])).sum(axis=1)
+    waits = (resting.size == 3) & (shown > 0)
+    assert waits.any() and (resting.price == price).all() and (resting.ahead <= shown)[waits].all()
+    assert book.sold is None and env.episode_length == 11
+
+
+def test_the_step_compiles_once(data):
+    chex.clear_trace_counter()
+    env, step = api.order_env(data), jax.jit(chex.assert_max_traces(api.OrderEnv.step, n=1))
+    state, _ = jax.jit(api.OrderEnv.reset)(env, KEYS[0])
+    for _ in range(env.episode_length):
+        state, _, _, done = step(env, state, jnp.array([2, 2]))
+    assert done
 
 
 def test_a_portfolio_earns_its_stocks_return_less_costs_and_stops_at_the_end(data):

@@ -18,7 +18,7 @@ from hrpm_jax.market.history import History
 from hrpm_jax.market.simulate import DEFAULT_LIQUIDITY, Liquidity, depth_scale, spread_scale
 from hrpm_jax.market.tape import SIDES, Tape
 
-_MARGINS = np.array([0.01, 0.1, 0.3, 1.0])
+_MARGINS = np.array([0.05, 0.4, 1.2, 4.0])
 """The values of `Liquidity.adverse` that are simulated. The fitted one lies among them."""
 _PROBE_SIZES = (0.001, 0.01, 0.05)
 _SIMULATED_DAYS = 1024
@@ -29,8 +29,9 @@ def calibrated(
 ) -> History:
     """The history with its simulator fitted to the real books of these stock-days, if there are any.
 
-    `with_tapes` loads them, as `Recordings.onto` does. Spreads and depths are measured. The adverse margin is then the
-    one at which the plain `Pegged` rule has the same markout on simulated books as on the real ones.
+    `with_tapes` loads them, as `Recordings.onto` does. Each stock's spread and depths are measured. The adverse margin
+    is the one at which the plain `Pegged` rule has the same markout on simulated books as on the real ones. All stocks
+    share it, since a stock's own markout over a few weeks says little about its next few.
     """
     if not len(day):
         return history
@@ -44,38 +45,16 @@ def calibrated(
     fitted = np.unique(stock)
     shapes = np.array([_shape(measured[stock == own]) for own in fitted])
 
-    def with_margins(margins: np.ndarray) -> History:
-        """A stock with no usable day takes the median of the others."""
-        rows = np.column_stack([shapes, margins])
-        table = np.tile(np.median(rows, axis=0), (history.bars.tradable.shape[1], 1))
-        table[fitted] = rows
-        return replace(history, liquidity=Liquidity(*jnp.asarray(table, jnp.float32).T))
+    table = np.tile(np.median(shapes, axis=0), (history.bars.tradable.shape[1], 1))  # for a stock with no usable day
+    table[fitted] = shapes
 
-    def by_stock(values: np.ndarray, stocks: np.ndarray) -> np.ndarray:
-        return np.bincount(stocks, values)[fitted] / np.bincount(stocks)[fitted]
+    def with_margin(margin: float) -> History:
+        columns = np.column_stack([table, np.full(len(table), margin)])
+        return replace(history, liquidity=Liquidity(*jnp.asarray(columns, jnp.float32).T))
 
     days, stocks = (np.tile(indices, -(-_SIMULATED_DAYS // len(day))) for indices in (day, stock))
-    trials = (with_margins(np.full(len(fitted), margin)) for margin in _MARGINS)
-    reached = [by_stock(np.asarray(_measure(trial, days, stocks, params))[:, -1], stocks) for trial in trials]
-    means = by_stock(measured[:, -1], stock)
-    variances = by_stock((measured[:, -1] - means[fitted.searchsorted(stock)]) ** 2, stock)
-    counts = np.bincount(stock)[fitted]
-    noise = np.where(counts > 1, variances / np.maximum(counts - 1, 1), measured[:, -1].var())
-    return with_margins(_margins(np.maximum.accumulate(reached).T, means, noise))
-
-
-def _margins(curves: np.ndarray, markouts: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Each stock's margin, from its simulated markouts at `_MARGINS`, and its real one with that one's variance.
-
-    A few weeks' markout is noisy, so a stock departs from the common margin only as far as the stocks differ by more
-    than their noise (empirical Bayes).
-    """
-    common = np.interp(markouts.mean(), curves.mean(axis=0), _MARGINS)
-    expected = np.array([np.interp(common, _MARGINS, curve) for curve in curves])
-    misses = markouts - expected
-    signal = max(misses.var(ddof=1) - noise.mean(), 0) if len(misses) > 1 else 0
-    targets = expected + misses * signal / (signal + noise + 1e-12)
-    return np.array([np.interp(target, curve, _MARGINS) for target, curve in zip(targets, curves, strict=True)])
+    reached = [np.nanmean(_measure(with_margin(margin), days, stocks, params)[:, -1]) for margin in _MARGINS]
+    return with_margin(float(np.interp(measured[:, -1].mean(), np.maximum.accumulate(reached), _MARGINS)))
 
 
 def _shape(days: np.ndarray) -> list[float]:

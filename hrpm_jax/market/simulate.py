@@ -37,10 +37,10 @@ class Liquidity(NamedTuple):
     deep_depth: Float[Array, "*stock"]
     """The same for the levels behind it."""
     adverse: Float[Array, "*stock"]
-    """How far the hidden price must pass a level to trade half its queue, in spreads."""
+    """How far the hidden price must pass a level to trade half its queue, in percent of a day's volatility."""
 
 
-DEFAULT_LIQUIDITY = (4.0, 1.11, 0.57, 0.98, 0.12)
+DEFAULT_LIQUIDITY = (4.0, 1.11, 0.57, 0.98, 0.63)
 """docs/simulated-books.md says how they were fitted."""
 
 
@@ -115,7 +115,7 @@ def simulate_books(
     passed = swing[:, None] - signs[:, None] * (prices - hidden[None, None])
     # The queue trades front first as the price passes it, so a later place fills on a worse move. The volume that
     # usually goes with a move of one gap follows it, so a larger order does too.
-    margin = liquidity.adverse * spread
+    margin = liquidity.adverse / 100 * day.volatility * day.open
     sweep = day.volume / steps**0.5 / 2 * gap / (day.volatility * day.open)
     traded = sizes * (passed / margin - 0.5).clip(0, 1)
     traded += sweep * ((passed - 1.5 * margin) / jnp.minimum(gap, _SWEEP_MARGINS * margin)).clip(0, 1)

@@ -199,7 +199,7 @@ def test_a_store_of_format_1_opens_whole_and_can_be_added_to(tmp_path, holed, mo
 
     path = out / "A" / "2024-03-14.parquet"
     monkeypatch.setitem(store.FORMAT_VERSIONS, "tapes", 1)
-    pq.write_table(tapes.to_table([new], 30).drop_columns("tradable"), path)
+    pq.write_table(tapes.to_table(new, 30, 0).drop_columns(["tradable", "bid_queue", "ask_queue"]), path)
     monkeypatch.undo()
     before = path.read_bytes()
     import_books(holed, "XNYS", out)

@@ -53,6 +53,7 @@ def test_splits():
 
 def test_a_split_between_two_days_of_books_is_refused(tmp_path):
     days = [book_day("A", date, [price] * 3, half_spread=1) for date, price in zip(dates(2), (2000, 100), strict=True)]
-    pq.write_table(to_table(days, 30), tmp_path / "tapes.parquet")
+    for day in days:
+        pq.write_table(to_table(day, 30, 0), tmp_path / f"{day.date}.parquet")
     with pytest.raises(DataError, match="split: A on 2020-01-07"):
         read_sources(settings_with(books=tmp_path))

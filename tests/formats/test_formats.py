@@ -43,9 +43,11 @@ def test_tapes(saved):
     assert day.trades[:, 2].sum() == rows["trade_size"].map(sum).sum() > 0
     if saved == 1:
         assert day.tradable is None
+        assert (day.queues <= day.quotes[:, 1::2]).all()  # from its snapshots
         assert assemble(None, [day]).fingerprint == "6fe373f34e08e3cd"  # what runs on this store have recorded
     else:
         assert day.tradable.tolist() == rows["tradable"].tolist() != [True] * len(rows)
+        assert day.queues[:, 1].tolist() == rows["ask_queue"].map(list).tolist()
         assert day.notes["minutes lost in halts"] == 1
 
 
@@ -63,3 +65,11 @@ def test_runs(saved):
     # Format 1's first purchase has the noise of one simulated path in its price. Its later trades are small.
     np.testing.assert_allclose(results()[1][:2], values[:2], rtol=5e-3)
     np.testing.assert_allclose(results()[1].pct_change()[2:], values.pct_change()[2:], atol=2e-4)
+
+
+@each_version("run")
+def test_orders_last_one_step_in_a_run_of_format_1_and_for_its_executor(saved):
+    assert api.load_executor("run").keep_queue == api.settings_of("run").execution.keep_queue == (saved > 1)
+    for given in ({"out": "run"}, {"out": "other", "executor": "run"}):
+        study = api.load_data(api.settings(bars="bars.parquet", **given))
+        assert study.execution_params.keep_queue == (saved > 1)

@@ -89,3 +89,8 @@ def test_the_tax_falls_on_sales_only():
 )
 def test_shorts_and_gross_exposure_are_capped(market, expected):
     assert ledger.permitted(np.float32([0, 1.5, -0.5]), CostModel.of(settings_with(market=market))).tolist() == expected
+
+
+def test_buys_leave_cash_for_the_takers_fee():
+    costs = CostModel.of(settings_with(market={"commission": 0, "taker_fee": 0.003, "maker_fee": -0.001}))
+    assert ledger.affordable(portfolio(1000, [0]), np.int32([10]), np.float32([100]), costs).tolist() == [9]

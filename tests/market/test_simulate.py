@@ -14,7 +14,7 @@ from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.market.simulate import Liquidity
 from hrpm_jax.workflows.samples import tapes_of
 from hrpm_jax.workflows.study import Study
-from tests.builders import history_of, settings_with
+from tests.builders import book_day, dates, history_of, settings_with
 
 BARS = bars_from_returns(np.random.default_rng(0).normal(0, 0.015, (100, 1)))
 PRICES, SCHEDULE = ["open", "high", "low", "close"], Schedule.of(settings_with().execution)
@@ -77,7 +77,7 @@ def test_with_a_latency_an_order_meets_a_later_book():
     history, _ = history_of(BARS, data={"latency_ms": 3000})
     tapes = jax.device_get(tapes_of(history, KEY, DAYS, STOCKS))
     late = (tapes.arrival.book.bids.price + tapes.arrival.book.asks.price)[:, :-1, 0] / 2 - tapes.books.mid[:, :-1]
-    assert late.var() / np.diff(tapes.books.mid).var() == pytest.approx(0.1, abs=0.04)
+    assert 0.1 < late.var() / np.diff(tapes.books.mid).var() < 0.2  # a tenth, and the rounding to the grid
 
 
 def test_the_days_own_range_and_volume_play_no_part():
@@ -90,15 +90,26 @@ def test_the_days_own_range_and_volume_play_no_part():
 
 
 def test_calibration_recovers_the_coefficients_that_made_the_books():
-    history, params = history_of(BARS)
-    truth = Liquidity(*np.float32([[9.0], [3.0], [0.3], [0.6], [0.4]]))
-    tapes = tapes_of(history.replace(liquidity=truth), KEY, DAYS, STOCKS)
-    index = np.where(np.arange(100) >= 20, np.arange(100) - 20, -1)[:, None]
-    fitted = calibrated(
-        history, lambda *_: history.replace(recorded=tapes, recorded_index=index), DAYS, STOCKS, params.mark_steps
-    ).liquidity
+    history, params = history_of(
+        bars_from_returns(np.random.default_rng(0).normal(0, 0.015, (820, 1))), market={"session_minutes": 120}
+    )
+    truth, days, stocks = (
+        Liquidity(*np.float32([[9.0], [3.0], [0.3], [0.6], [0.8]])),
+        np.arange(20, 820),
+        np.zeros(800, int),
+    )
+    tapes = tapes_of(history.replace(liquidity=truth), KEY, days, stocks)
+    real = history.replace(recorded=tapes, recorded_index=np.maximum(np.arange(820) - 20, -1)[:, None])
+    fitted = calibrated(history, lambda *_: real, days, stocks, params.mark_steps).liquidity
     np.testing.assert_allclose(fitted[:4], truth[:4], rtol=0.1)
-    np.testing.assert_allclose(fitted.adverse, truth.adverse, atol=0.1)
+    np.testing.assert_allclose(fitted.adverse, truth.adverse, atol=0.2)
+
+
+def test_books_of_one_level_leave_the_deeper_ones_their_usual_depth():
+    books = [book_day("A", date, [100.5] * 9, half_spread=0.5, depth=500) for date in dates(4)]
+    history, params = history_of(books=books)
+    fitted = calibrated(history, lambda *_: history, np.arange(1, 4), np.zeros(3, int), params.mark_steps).liquidity
+    assert fitted.deep_depth == history.liquidity.deep_depth and fitted.touch_depth != history.liquidity.touch_depth
 
 
 def test_books_obey_price_limits():

@@ -13,7 +13,8 @@ from hrpm_jax.data.bars.reader import read_bars
 from hrpm_jax.data.builtin import bars_from_returns
 from hrpm_jax.data.dataset import assemble
 from hrpm_jax.errors import RunError
-from hrpm_jax.execution.baselines import Twap
+from hrpm_jax.execution.baselines import Pegged, Twap
+from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.stats.metrics import days_a_year, performance
 from hrpm_jax.workflows import results
 from hrpm_jax.workflows.allocators import schedule_of
@@ -66,6 +67,21 @@ class Backtest:
 @pytest.fixture(scope="module")
 def seven_days(inputs):
     return frame(inputs / "bars" / "seven_days")
+
+
+def test_fees_latency_and_a_cap_reach_the_ledger(seven_days):
+    pegged = Pegged(Schedule.of(settings_with().execution))
+    market = {"commission": 0, "maker_fee": -0.0002, "taker_fee": 0.003}
+    given = {"data": {"latency_ms": 500}, "execution": {"max_participation": 0.001}, "portfolio": {"capital": 1e9}}
+    run = Backtest(seven_days, executor=pegged, market=market, **given)
+    run.assert_trades_and_closes_rebuild_the_equity()
+    trades = run.trades.query("kind == 'rebalance' and quantity != 0")
+    rates = trades["commission"] / (trades["quantity"] * trades["price"]).abs()
+    assert rates.between(-0.0002001, 0.0030001).all() and rates.min() < 0.002 < rates.max()
+    dataset = run.study.dataset
+    usual = pd.DataFrame(dataset.usual_volume, dataset.dates.astype(str), dataset.symbols).stack()
+    shares = trades["quantity"].abs().to_numpy() / usual[zip(trades["date"], trades["symbol"], strict=True)].to_numpy()
+    assert shares.max() == pytest.approx(0.001, rel=0.01) and trades["unfilled"].any()
 
 
 @pytest.fixture(scope="module")

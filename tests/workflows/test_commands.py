@@ -102,7 +102,7 @@ def test_trades_and_closes_alone_rebuild_every_equity_curve(inputs, out):
 
 def test_the_files_hold_every_executor_and_strategy(out):
     execution, metrics = pd.read_parquet(out / "execution.parquet"), pd.read_csv(out / "metrics.csv")
-    rules = dict.fromkeys(["market", "twap", "vwap", "passive", "submit_and_leave", "nevmyvaka"], 24 * 6)
+    rules = dict.fromkeys(["pegged", "market", "twap", "vwap", "passive", "submit_and_leave", "nevmyvaka"], 24 * 6)
     assert execution["executor"].value_counts().to_dict() == {"bdq": 2 * 24 * 6} | rules
     assert set(execution["book"]) == {"simulated"} and set(execution["symbol"]) == set(SYMBOLS)
     assert len(set(metrics["strategy"])) == 11 and np.isfinite(metrics[["arr", "asr", "mdd", "ddr"]]).all(axis=None)
@@ -195,7 +195,9 @@ class Peeking:
 
     def observe(self, tape, side, order):
         books = tape.books
-        return jnp.roll(books.mid, -1) / books.mid if self.peeks_at == "mid" else books.sold.size.sum(axis=1)
+        return (
+            jnp.roll(books.mid, -1) / books.mid if self.peeks_at == "mid" else jnp.roll(books.sold.size.sum(axis=1), -1)
+        )
 
     def act(self, seen, book, order, step, remaining):
         return Child(jnp.float32(MARKET), seen * remaining / 1e6)

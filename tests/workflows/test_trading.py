@@ -78,10 +78,11 @@ def test_the_live_executor_makes_the_backtests_orders(settings):
     dataset, executor = api.load_data(settings).dataset, api.load_executor(settings.out)
     children = pd.read_parquet(settings.out / "child_orders.parquet").query("strategy == 'olmar'")
     assert children["rested"].any() and children["taken"].any() and children["limit_price"].notna().any()
+    assert (children["messages"] == 0).any()  # some orders are left alone
     for (date, symbol), expected in children.groupby(["date", "symbol"]):
         where = np.searchsorted(dataset.dates, np.datetime64(date)), dataset.symbols.index(symbol)
         book, filled = dataset.books[dataset.book_index[where]], (expected["taken"] + expected["rested"]).abs()
-        side, made = "buy" if expected["quantity"].iloc[0] > 0 else "sell", []
+        side, made = "buy" if expected["quantity"].sum() > 0 else "sell", []
         order = executor.begin(side, filled.sum(), dataset.usual_volume[where], dataset.volatility[where], start=365)
         for row, quotes in enumerate(book.quotes):
             step, trades = book.first + row, book.trades[book.trades[:, 0] == row - 1, 1:]
@@ -89,7 +90,9 @@ def test_the_live_executor_makes_the_backtests_orders(settings):
                 quotes[:2].T, quotes[2:].T, filled[expected["step"] >= step].sum(), 390 - step, trades
             ):
                 made.append([step, child.quantity, child.limit_price or np.nan])
-        np.testing.assert_allclose(made, expected[["step", "quantity", "limit_price"]].abs(), rtol=1e-9)
+        np.testing.assert_allclose(
+            made, expected.query("quantity != 0")[["step", "quantity", "limit_price"]].abs(), rtol=1e-9
+        )
 
 
 def test_the_live_executor_refuses_what_makes_no_sense(settings):
