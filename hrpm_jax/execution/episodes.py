@@ -47,10 +47,12 @@ class OrderEnv:
         return self.training_set.execution_params.span + 1
 
     def reset(self, key: PRNGKeyArray) -> tuple[EpisodeState, Float[Array, " feature"]]:
-        own = self.training_set
-        index, side, size = jax.random.randint(key, (3,), 0, jnp.array([own.counts[0], len(SIDES), len(own.sizes)]))
-        tape = jax.tree.map(lambda field: field[index], own.batch.tape)
-        order = order_of_size(tape, own.sizes[size], own.execution_params)
+        training = self.training_set
+        index, side, size = jax.random.randint(
+            key, (3,), 0, jnp.array([training.counts[0], len(SIDES), len(training.sizes)])
+        )
+        tape = jax.tree.map(lambda field: field[index], training.batch.tape)
+        order = order_of_size(tape, training.sizes[size], training.execution_params)
         state = EpisodeState(EpisodeSpec(index, side, order), order.start, env.reset(order.quantity))
         return state, self._observe(state)
 
@@ -58,13 +60,13 @@ class OrderEnv:
         self, state: EpisodeState, action: Int[Array, " 2"] | Child
     ) -> tuple[EpisodeState, Array, Float[Array, ""], Bool[Array, ""]]:
         """The next state, its observation, the reward and whether it is done. A finished episode stays as it is."""
-        (spec, step, held), own = state, self.training_set
-        params, tape, mids = own.execution_params, own.outline(spec), own.batch.tape.books.mid
-        now = own.time_step(spec, jnp.minimum(step, spec.order.deadline))
+        (spec, step, held), training = state, self.training_set
+        params, tape, mids = training.execution_params, training.outline(spec), training.batch.tape.books.mid
+        now = training.time_step(spec, jnp.minimum(step, spec.order.deadline))
         later = jnp.array(SIDES)[spec.side] * mids[spec.tape, jnp.minimum(now.step + params.mark_steps, tape.last)]
         now = now._replace(step=step, gain=later - now.book.mid)
         if not isinstance(action, Child):
-            actions = own.policy.actions
+            actions = training.policy.actions
             plan = actions.schedule.plan(spec.order, step, held.unsent)
             price, multiple = jnp.stack(actions.prices(now.book))[action[0]], actions.multiples[action[1]]
             action = guarded(price, multiple * plan.pace, now.book, plan)
@@ -84,8 +86,8 @@ class OrderEnv:
         return in_view(state.order_state.resting, self.book(state))
 
     def _observe(self, state: EpisodeState) -> Array:
-        (index, side, order), own = state.spec, self.training_set
+        (index, side, order), training = state.spec, self.training_set
         step, left = jnp.minimum(state.step, order.deadline), state.order_state.unsent
-        plan = own.policy.actions.schedule.plan(order, step, left)
-        private = private_features(order, step, left, plan, own.outline(state.spec).step_volume)
-        return jnp.concatenate([own.batch.features[index, side, :, step], jnp.stack(private)])
+        plan = training.policy.actions.schedule.plan(order, step, left)
+        private = private_features(order, step, left, plan, training.outline(state.spec).step_volume)
+        return jnp.concatenate([training.batch.features[index, side, :, step], jnp.stack(private)])

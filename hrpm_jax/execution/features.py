@@ -11,6 +11,8 @@ from hrpm_jax.execution.schedule import Plan
 from hrpm_jax.market.tape import Levels, Tape, levels_first
 
 PRIVATE_FEATURES = 4
+_TRADE_SERIES = (1, 4)
+"""The places of the signed flow and the volume among the series that are pooled."""
 
 
 def pooling_spans(history: int) -> list[int]:
@@ -62,10 +64,18 @@ def market_features(tape: Tape, history: int) -> list[Float[Array, " step"]]:
     ]
     series = [change, bought - sold, 2 * imbalance(1), jnp.abs(change), (bought + sold) / 2, features[0]]
     series = [jnp.where(steps >= tape.first, each, 0) for each in series]
-    running = jnp.stack(series).cumsum(axis=1)
+    # The trades before a late recording's first snapshot are unknown. Once the first step's are known, they stand in.
+    pooled, unknown = list(series), (steps == tape.first) & (tape.first > 0)
+    for place in _TRADE_SERIES:
+        pooled[place] = jnp.where(unknown, jnp.roll(series[place], -1), series[place])
+    running = jnp.stack(pooled).cumsum(axis=1)
     for span in pooling_spans(history):
         count = (steps - tape.first + 1).clip(1, span).astype(jnp.float32)
-        totals = series if span == 1 else [each - _lagged(each, span) for each in running]
+        totals = series
+        if span > 1:
+            totals = [
+                jnp.where(unknown, now, each - _lagged(each, span)) for now, each in zip(series, running, strict=True)
+            ]
         features += [total * (jax.lax.rsqrt(count) if place < 2 else 1 / count) for place, total in enumerate(totals)]
     return features
 

@@ -163,7 +163,7 @@ def _positive(value: Array) -> Array:
 
 def _lifted(book: Book, limit_price: Array, size: Array, at_market: Array | int) -> Array:
     """The part of a limit order that crosses the spread, once a market order has had the best of it."""
-    shown, offered = 0, jnp.zeros_like(size)
+    shown, offered = jnp.zeros((), size.dtype), jnp.zeros_like(size)
     for price, here in _levels(book.asks, size):
         shown = jnp.minimum(shown, MOST_LOTS - here) + here
         offered = jnp.where(price <= limit_price, shown, offered)

@@ -91,6 +91,12 @@ def test_what_keeps_a_place_and_what_it_sends(second, filled, orders, changes):
     assert (results.fill.rested[2], *(own[1] for own in results.messages)) == (filled, orders, changes)
 
 
+def test_a_row_with_no_bids_moves_nobody_up():
+    rows = at_99((0, None, 200), (5, None, 200), (6, None, 200), (10, 60, 140))
+    rows[1] = (5, None, [], [(101, 500)])
+    assert not run(tape_of(rows), [(99, 50)]).fill.rested.any()
+
+
 def test_an_order_behind_the_touch_keeps_its_place_until_the_market_comes_to_it():
     asks = [(101, 500)]
     rows = [(0, None, [(99, 10), (98, 70)], asks), (40, None, [(98, 900)], asks), (70, (98, 80), [(98, 820)], asks)]

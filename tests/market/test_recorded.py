@@ -8,7 +8,7 @@ from hrpm_jax.execution.baselines import Twap
 from hrpm_jax.execution.env import Order
 from hrpm_jax.execution.features import market_features
 from hrpm_jax.execution.rollout import rollout
-from hrpm_jax.market.recorded import price_unit, to_books
+from hrpm_jax.market.recorded import price_unit, to_books, to_tape
 from hrpm_jax.market.tape import policy_view
 from tests.builders import book_day, dates, history_of, new_order
 
@@ -80,6 +80,15 @@ def test_an_order_is_finished_where_the_market_trades(closed, filled):
         np.isfinite([outcome.shortfall, outcome.markout]).all()
         and np.isfinite(market_features(policy_view(tape), 16)).all()
     )
+
+
+def test_a_late_recordings_first_trades_are_not_seen_before_they_happen():
+    def features(lots):
+        day = book_day("A", dates(1)[0], [100] * 4, half_spread=1)._replace(session_steps=9, first=6)
+        tape = to_tape(day._replace(trades=np.array([[0, 99.0, lots]])), (1, 1), 1e4, 0.01, 1, 9, 5)
+        return np.array(market_features(policy_view(tape), 16))
+
+    assert (features(10) != features(500)).any(axis=0).tolist() == [False] * 7 + [True] * 3
 
 
 def test_without_trades_the_books_of_a_halt_fill_nothing_before_it():

@@ -75,9 +75,10 @@ class _Side:
     def see(self, times: np.ndarray, prices: np.ndarray, sizes: np.ndarray) -> None:
         step = self.times.searchsorted(times) - 1
         own = self._prices[:, step]
-        # A price that is not shown has no queue, unless it lies behind the last one that is.
+        # A price that is not shown has no queue, unless it lies behind the last one that is. So an empty side, which
+        # is often a feed's slip, moves nobody up.
         deepest = np.where(prices > 0, self._sign * prices, np.inf).min(axis=0)
-        shown = np.where((self._sign * own >= deepest[None]) | np.isinf(deepest)[None], 0, np.inf)
+        shown = np.where(self._sign * own >= deepest[None], 0, np.inf)
         for price, size in zip(prices, sizes, strict=True):
             shown += (own == price[None]) * size[None]
         self._lower(step, shown + self._volume[:, self._trade_times.searchsorted(times, side="right")])
