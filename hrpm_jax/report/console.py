@@ -33,8 +33,8 @@ def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[fl
         console.print(f"{label}: done in {time.perf_counter() - began:.1f} s")
         return
     with Progress(*Progress.get_default_columns()[:3], TimeElapsedColumn(), console=console) as bar:
-        spec = bar.add_task(label, total=total, completed=done)
-        yield lambda amount: bar.advance(spec, amount)
+        task = bar.add_task(label, total=total, completed=done)
+        yield lambda amount: bar.advance(task, amount)
 
 
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], prose: bool = False) -> None:

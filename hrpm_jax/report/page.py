@@ -141,8 +141,8 @@ def _execution(folder: Path) -> Section:
         [
             "bdq is the learned executor. Shortfall is the average price against the mid at the start: what the "
             "trader pays, but noisy. Markout is each fill against the mid five minutes later, which is steadier. "
-            "Both include the pace charge, and leave out commission and the size charge. The rules were tuned "
-            "for each size on training and validation days.",
+            "Both include the pace charge and any maker and taker fees, and leave out commission and the size charge. "
+            "The rules were tuned for each size on training and validation days.",
             execution_table(execution),
             Plot(
                 "Learning, a line for each seed. The dot is the checkpoint chosen.",
