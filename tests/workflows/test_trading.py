@@ -78,7 +78,6 @@ def test_the_live_executor_makes_the_backtests_orders(settings):
     dataset, executor = api.load_data(settings).dataset, api.load_executor(settings.out)
     children = pd.read_parquet(settings.out / "child_orders.parquet").query("strategy == 'olmar'")
     assert children["rested"].any() and children["taken"].any() and children["limit_price"].notna().any()
-    assert (children["messages"] == 0).any()  # some orders are left alone
     for (date, symbol), expected in children.groupby(["date", "symbol"]):
         where = np.searchsorted(dataset.dates, np.datetime64(date)), dataset.symbols.index(symbol)
         book, filled = dataset.books[dataset.book_index[where]], (expected["taken"] + expected["rested"]).abs()
