@@ -16,7 +16,10 @@ def cores() -> int:
 def configure(cache: bool = True) -> None:
     """Use every core and its widest vectors, and keep compiled programs. Call it before importing JAX."""
     flags = os.environ.get("XLA_FLAGS", "")
-    wanted = {"xla_cpu_prefer_vector_width": "512"}
+    wanted = {
+        "xla_cpu_prefer_vector_width": "512",
+        "xla_cpu_copy_insertion_use_region_analysis": "true",  # fewer copies of the state in each step of a scan
+    }
     # A device for each core, so that work dealt out to devices runs on all of them.
     if "xla_force_host_platform_device_count" not in flags:
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores(), _MOST_CPU_DEVICES)))

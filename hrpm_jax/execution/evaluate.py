@@ -13,7 +13,7 @@ from hrpm_jax.execution.rollout import Executor, rollout
 from hrpm_jax.market.ledger import MOST_HELD
 from hrpm_jax.market.tape import SIDES, Tape, bytes_per_step
 
-_CACHED_ORDER_BYTES = 3000
+_CACHED_ORDER_BYTES = 2500
 """It gives a CPU about 4,000 orders at once. With fewer, XLA's cost for each operation outweighs the work."""
 
 
