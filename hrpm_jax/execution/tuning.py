@@ -11,6 +11,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float
 
+from hrpm_jax import devices
 from hrpm_jax.execution import baselines
 from hrpm_jax.execution.actions import ladder_price
 from hrpm_jax.execution.baselines import NEVER, Blind, ByTick, MarketOrder, Nevmyvaka, OneOf, Twap, within_band
@@ -93,7 +94,7 @@ def _markouts(
         return jax.vmap(markout, (0, 0, 1))(*cases).reshape(len(sizes), -1)
 
     markouts = jnp.split(over_tapes(on, tapes, len(size)), np.cumsum(counts)[:-1], axis=-1)
-    return dict(zip(_FIELDS, markouts, strict=True)), jax.vmap(baselines.has_large_tick)(tapes)
+    return dict(zip(_FIELDS, markouts, strict=True)), devices.whole(jax.vmap(baselines.has_large_tick)(tapes))
 
 
 @jax.jit
