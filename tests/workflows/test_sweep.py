@@ -49,8 +49,11 @@ def test_one_trainer_and_one_set_of_cost_curves_serve_every_eta_and_seed(etas):
     assert "Of 4 settings tried" in (settings.out / "report.html").read_text()
 
 
-def test_points_within_noise_of_each_other_name_no_best(etas):
-    settings, table, _, _ = etas
+def test_points_within_noise_of_each_other_name_no_best(etas, tmp_path):
+    # The etas are too close to change a reward.
+    executor, axes = next((etas[0].out / "executors").iterdir()), ["portfolio.eta=0,1e-30"]
+    settings = override(SMALL, {"sweep": axes, "seeds": 3, "executor": executor, "out": tmp_path})
+    table = api.sweep(settings).to_pandas()
     assert table["chosen_update"].all() and table["within_noise"].all() and not table["best"].any()
     assert "within noise of each other" in (settings.out / "report.html").read_text()
 
