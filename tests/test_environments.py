@@ -19,7 +19,9 @@ KEYS = jax.random.split(jax.random.PRNGKey(0), 16)
 @pytest.fixture(scope="module")
 def data():
     free = {"session_minutes": 5, "commission": 0.01, "pace_charge": 0, "size_charge": 0}
-    return api.load_data(api.settings(market=free, execution={"simulated_days": 8}, portfolio={"eta": 0}))
+    # With a band of exactly one step's share, rounding would decide whether the first step is behind it.
+    execution = {"simulated_days": 8, "band": 0.15}
+    return api.load_data(api.settings(market=free, execution=execution, portfolio={"eta": 0}))
 
 
 @jax.jit

@@ -13,8 +13,6 @@ from hrpm_jax.market.tape import Book
 
 REACH = 3
 """Price actions run from this level of the own side to this level of the opposite one."""
-_ROUNDING = 1e-6
-"""The schedule's relative error in float32. An order on the very edge of its band is not behind it."""
 
 
 def resting_prices(count: int) -> int:
@@ -66,6 +64,6 @@ class Actions:
 def guarded(limit_price: Array, quantity: Array, book: Book, plan: Plan) -> Child:
     """The child order, cut so as not to run ahead of the band. One that falls behind it goes to market."""
     quantity = jnp.minimum(quantity, plan.most)
-    late, crosses = plan.least > _ROUNDING * plan.due, limit_price >= book.asks.price[0]
+    late, crosses = plan.least > 0, limit_price >= book.asks.price[0]
     catch_up = jnp.maximum(plan.least, jnp.where(crosses, quantity, 0))
     return Child(jnp.where(late, MARKET, limit_price), jnp.where(late, catch_up, quantity))

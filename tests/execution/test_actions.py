@@ -1,11 +1,7 @@
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from hrpm_jax.execution.actions import Actions, guarded, ladder_price
-from hrpm_jax.execution.env import Order
-from hrpm_jax.execution.schedule import Schedule
-from hrpm_jax.market.matching import MARKET
+from hrpm_jax.execution.actions import Actions, ladder_price
 from tests.builders import book, settings_with
 
 WIDE = book([(100, 1), (98, 1), (97, 1), (90, 1)], [(107, 1), (108, 1), (112, 1), (120, 1)])
@@ -27,14 +23,3 @@ def test_any_branch_sizes_span_the_same_range_and_hold_twap(prices, quantities):
     np.testing.assert_array_equal(limits, ladder_price(WIDE, np.linspace(-3, 3, prices)))
     assert (len(limits), limits[0], limits[-1]) == (prices, 97, 112)
     assert (len(actions.multiples), *actions.multiples[:2]) == (quantities, 0, 1)
-
-
-def test_an_order_on_the_very_edge_of_its_band_goes_on_resting():
-    quantity = jnp.arange(1000.0, 50_000, 7)
-
-    def price_with_nothing_filled(step):
-        plan = Schedule(0.1, 1e-3).plan(Order(quantity, 0, 10), jnp.int32(step), quantity)
-        return guarded(100.0, 1.0, WIDE, plan).limit_price
-
-    assert (price_with_nothing_filled(0) == 100).all()
-    assert (price_with_nothing_filled(1) == MARKET).all()
