@@ -113,6 +113,8 @@ class DataSettings(_Section):
     """The value traded in a day, for bars that have no volume."""
     extra_columns: Annotated[tuple[str, ...], Field(max_length=256)] = ()
     """Other columns of the bars, such as fundamentals, for the learned allocators to see as of each close."""
+    book_columns: Annotated[tuple[str, ...], Field(max_length=64)] = ()
+    """Other columns of the books, such as a signal, for your own features and executors to see as of each step."""
 
     def __post_init__(self) -> None:
         if self.latency_ms >= 1000 * self.step_seconds > 0:

@@ -100,6 +100,8 @@ class Tape(NamedTuple):
     """The trailing share of a day's volume that has traded by each snapshot."""
     stock: Int[Array, ""]
     real: Bool[Array, ""]
+    extra: Any = None
+    """The books' own columns that `data.book_columns` names: a dict of float32 arrays over steps, by name."""
 
     @property
     def steps(self) -> int:
@@ -107,7 +109,8 @@ class Tape(NamedTuple):
 
     def only(self, *kept: str) -> "Tape":
         """The tape without its arrays over steps, other than those that are named."""
-        dropped: dict[str, Any] = dict.fromkeys({"books", "flow", "arrival", "traded", "profile"} - set(kept))
+        over_steps = {"books", "flow", "arrival", "traded", "profile", "extra"}
+        dropped: dict[str, Any] = dict.fromkeys(over_steps - set(kept))
         return self._replace(**dropped)
 
 
@@ -151,4 +154,4 @@ def policy_view(tape: Tape) -> Tape:
         return jnp.pad(jnp.concatenate(parts, axis=1), ((1, 0), (0, 0)))[:-1]
 
     sold, bought = jax.tree.map(a_step_later, *((flow.sold, flow.bought) for flow in flows))
-    return tape.only("traded", "profile")._replace(books=tape.books._replace(sold=sold, bought=bought))
+    return tape.only("traded", "profile", "extra")._replace(books=tape.books._replace(sold=sold, bought=bought))
