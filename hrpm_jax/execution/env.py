@@ -20,6 +20,8 @@ from hrpm_jax.market.impact import pace_charge
 from hrpm_jax.market.matching import MARKET, Fill, Messages, Resting
 from hrpm_jax.market.tape import MOST_LOTS, Arrival, Book, Flow, Tape
 
+OTHER_MARKOUT_SECONDS = (30, 1800)
+"""Horizons that are reported beside `MARKOUT_SECONDS`. Nothing is chosen on them."""
 _HALF = 0.5 + 2**0.5 / 1000
 """Even paces often come to exactly half a lot, which float noise would round either way."""
 _NOISE = 1e-3
@@ -40,6 +42,8 @@ class ExecutionParams:
     """The maker's and the taker's, as fractions of the notional."""
     max_participation: Float[Array, ""] | float | None = None
     keep_queue: bool = struct.field(pytree_node=False, default=True)
+    other_mark_steps: tuple[int, ...] = struct.field(pytree_node=False, default=(1, 60))
+    """`OTHER_MARKOUT_SECONDS` in steps."""
 
     @staticmethod
     def of(settings: Settings, history: History) -> "ExecutionParams":
@@ -63,6 +67,7 @@ class ExecutionParams:
             else None,
             execution.max_participation and jnp.float32(execution.max_participation),
             execution.keep_queue,
+            tuple(steps_in(seconds, settings) for seconds in OTHER_MARKOUT_SECONDS),
         )
 
     def window(self, tape: Tape) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from hrpm_jax import devices
-from hrpm_jax.execution.env import ExecutionParams, Order
+from hrpm_jax.execution.env import ExecutionParams, Order, mid_gains
 from hrpm_jax.execution.rollout import Executor, rollout
 from hrpm_jax.market.ledger import MOST_HELD
 from hrpm_jax.market.tape import SIDES, Tape, bytes_per_step
@@ -33,6 +33,10 @@ class Costs(NamedTuple):
     """The new orders among them."""
     fills: Array
     """What a step took counts as one fill, and what filled as it rested as another."""
+    markout_30s_bps: Array
+    """Like `markout_bps`, which is at 5 minutes. A horizon is at least one step, and ends at the tape's last book."""
+    markout_30min_bps: Array
+    markout_close_bps: Array
 
 
 def order_of_size(tape: Tape, size: Float[Array, ""], params: ExecutionParams) -> Order:
@@ -50,6 +54,13 @@ def costs_of(
     per_bp = 1e4 / (order.quantity * mid[order.start])
     filled = order.quantity - outcome.unfilled
     drift = side * order.quantity * (mid[order.deadline] - mid[order.start])
+
+    def markout_at(steps: int) -> Array:
+        """Only the mids that fills are marked against differ, so a program that does not read this pays nothing."""
+        further = mid_gains(tape, jnp.int32(steps)) - mid_gains(tape, params.mark_steps)
+        further = jax.lax.dynamic_slice_in_dim(further, params.opening, params.span + 1)
+        return (outcome.markout - side * (results.fill.quantity * further).sum()) * per_bp
+
     return Costs(
         outcome.shortfall * per_bp,
         outcome.markout * per_bp,
@@ -59,6 +70,7 @@ def costs_of(
         (results.messages.orders + results.messages.changes).sum(),
         results.messages.orders.sum(),
         ((results.fill.taken > 0).astype(jnp.int32) + (results.fill.rested > 0)).sum(),
+        *map(markout_at, (*params.other_mark_steps, tape.steps)),
     )
 
 
