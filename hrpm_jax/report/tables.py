@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hrpm_jax.stats.intervals import Estimate, mean_by_days
+from hrpm_jax.report.scores import MARKOUT, SHORTFALL, Scores
+from hrpm_jax.stats.intervals import Estimate
 
 
 class Table(NamedTuple):
@@ -23,36 +24,38 @@ def in_order(values: np.ndarray) -> list:
     return list(dict.fromkeys(values.tolist()))
 
 
-def _difference(estimate: Estimate) -> str:
-    return f"{estimate.mean:+.2f}" + ("" if np.isnan(estimate.high) else f" ±{estimate.high - estimate.mean:.2f}")
+def counted(number: float, noun: str) -> str:
+    return f"{number:,g} {noun}{'s' * (number != 1)}"
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:g}%"
+
+
+def duration(seconds: int) -> str:
+    return counted(seconds, "second") if seconds % 60 else counted(seconds // 60, "minute")
+
+
+def difference(estimate: Estimate) -> str:
+    return f"{estimate.mean:+z.2f}" + ("" if np.isnan(estimate.high) else f" ±{estimate.high - estimate.mean:.2f}")
 
 
 def execution_table(execution: pa.Table, days: str = "test") -> Table:
     """Mean costs by executor and size, and each rule's paired difference from the learned executor."""
-    data = columns_of(execution)
-    rows, counts = [], [name for name in ("messages", "orders") if name in data]  # a run of format 1 has neither
-    for size in in_order(data["size_adv"]):
-
-        def by_order(executor: str, column: str, size: float = size) -> np.ndarray:
-            own = (data["executor"] == executor) & (data["size_adv"] == size)
-            return data[column][own].reshape(len(set(data["seed"][own])), -1)
-
-        dates = by_order("bdq", "date")[0]
-        for executor in in_order(data["executor"]):
-            cells = [executor, f"{size * 100:g}%"]
-            for column in ("shortfall_bps", "markout_bps"):
-                own, learned = (by_order(name, column) for name in (executor, "bdq"))
-                cells += [
-                    f"{own.mean():.2f}",
-                    "" if executor == "bdq" else _difference(mean_by_days(own - learned, dates)),
-                ]
-            cells += [f"{by_order(executor, column).mean():.0%}" for column in ("passive_share", "fill_rate")]
-            fills = max(by_order(executor, "fills").sum(), 1) if counts else 1
-            rows.append(cells + [f"{by_order(executor, column).sum() / fills:.1f}" for column in counts])
-    seeds = len(set(data["seed"]))
+    scores = Scores.of(execution)
+    rows, counts = [], [name for name in ("messages", "orders") if scores.has(name)]  # a run of format 1 has neither
+    for size, own in scores.by("size_adv").items():
+        for executor in scores.executors:
+            cells = [executor, percent(size)]
+            for column in (SHORTFALL, MARKOUT):
+                over = "" if executor == "bdq" else difference(own.saving("bdq", executor, column))
+                cells += [f"{own.mean(executor, column):.2f}", over]
+            cells += [f"{own.mean(executor, column):.0%}" for column in ("passive_share", "fill_rate")]
+            rows.append(cells + [f"{own.per_fill(executor, column):.1f}" for column in counts])
+    seeds = scores.seeds("bdq")
     title = (
-        f"Execution cost in basis points over {len(set(data['date']))} {days} days, lower being better; "
-        f"{real_share(data['book'] == 'real')}. Differences from bdq are paired, with 95% intervals "
+        f"Execution cost in basis points over {scores.days} {days} days, lower being better; "
+        f"{real_share(scores.real)}. Differences from bdq are paired, with 95% intervals "
         + (f"over days and its {seeds} seeds." if seeds > 1 else "over days, for its one seed.")
         + " Messages and orders are for each fill." * bool(counts)
     )
