@@ -37,8 +37,10 @@ def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[fl
         yield lambda amount: bar.advance(task, amount)
 
 
-def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], prose: bool = False) -> None:
-    """With `prose`, the last column is words and not figures."""
+def show_table(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[str]], prose: bool = False, width: int | None = None
+) -> None:
+    """With `prose`, the last column is words and not figures. Cells are folded to keep within a `width`."""
     lines = box.SIMPLE_HEAD if _console().is_terminal else None
     table = Table(box=lines, pad_edge=False, collapse_padding=bool(lines))
     for place, name in enumerate(header):
@@ -46,4 +48,4 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]],
     for row in rows:
         table.add_row(*row)
     say(f"\n{title}")
-    _console().print(table)
+    _console().print(table, width=width)

@@ -5,7 +5,10 @@ import pyarrow as pa
 from matplotlib.figure import Figure
 
 from hrpm_jax.report.figures import new_figure, plain
+from hrpm_jax.report.scores import MARKOUT, SHORTFALL, Scores
 from hrpm_jax.report.tables import columns_of, in_order
+
+_MOST_DATES = 4
 
 
 def learning_curves(curve: pa.Table, score_label: str, sign: int = 1) -> Figure:
@@ -19,6 +22,25 @@ def learning_curves(curve: pa.Table, score_label: str, sign: int = 1) -> Figure:
         loss.plot(data["update"][own], data["loss"][own], linewidth=1)
     score.set(xlabel="update", ylabel=score_label)
     loss.set(xlabel="update", ylabel="training loss")
+    return figure
+
+
+def daily_savings(scores: Scores, network: str, rule: str) -> Figure:
+    dates, day = np.unique(scores.orders["date"], return_inverse=True)
+    places, (figure, panels) = np.arange(len(dates)), new_figure(2, 2, height=5.4)
+    for column, name, daily, running in zip(
+        (MARKOUT, SHORTFALL), ("Markout", "Shortfall"), panels[:2], panels[2:], strict=True
+    ):
+        means = np.bincount(day, scores.savings(network, rule, column).mean(axis=0)) / np.bincount(day)
+        daily.bar(places, means, color=np.where(means < 0, "C3", "C0"))
+        daily.set(title=name, ylabel="the day's saving, bp")
+        running.plot(places, means.cumsum(), marker=".")
+        running.set(ylabel="cumulative saving, bp")
+    named = places[:: -(-len(dates) // _MOST_DATES)]
+    for axes in panels:
+        axes.axhline(0, color="0.3", linewidth=0.8)
+        axes.set_xlim(-1, len(dates))
+        axes.set_xticks(named, [str(date) for date in dates[named]], fontsize=8)
     return figure
 
 

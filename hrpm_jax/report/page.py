@@ -2,39 +2,22 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-from matplotlib.figure import Figure
 
+from hrpm_jax.report import execution
 from hrpm_jax.report import portfolio_plots as plots
 from hrpm_jax.report import portfolio_tables as tables
-from hrpm_jax.report.execution_plots import example_episodes, learning_curves, policy_grid
+from hrpm_jax.report.execution_plots import learning_curves
 from hrpm_jax.report.figures import data_url
-from hrpm_jax.report.tables import Table, execution_table
+from hrpm_jax.report.parts import Notice, Plot, Points, Section
+from hrpm_jax.report.tables import Table
 from hrpm_jax.runs.folder import checkpoint_path, curve_path, read_stages
 from hrpm_jax.runs.writing import replacing
-
-
-class Plot(NamedTuple):
-    title: str
-    figure: Figure
-
-
-class Notice(NamedTuple):
-    notice: str
-
-
-class Points(NamedTuple):
-    points: Sequence[str]
-
-
-class Section(NamedTuple):
-    title: str
-    parts: Sequence[str | Notice | Points | Plot | Table]
 
 
 def write_report(folder: Path, executor_name: str = "", compared: bool = False, caveats: Sequence[str] = ()) -> None:
@@ -42,17 +25,38 @@ def write_report(folder: Path, executor_name: str = "", compared: bool = False, 
     stages = read_stages(folder)
     sections = _backtest(folder, stages["allocator"], executor_name, compared) if executor_name else []
     executor = Path(stages.get("allocator", {}).get("settings", {}).get("executor") or folder)
-    if (executor / "execution.parquet").exists():
-        sections.append(_execution(executor))
-    if executor != folder and (other := read_stages(executor).get("executor")):
-        caveats = [*caveats, *(f"In the executor's own data: {line}" for line in _notes(other))]
+    trained = read_stages(executor).get("executor")
+    if trained and (executor / "execution.parquet").exists():
+        comparison = execution.read_comparison(executor)
+        sections += [
+            Section("Execution" if sections else "Verdict", execution.verdict_parts(comparison, trained)),
+            *execution.detail_sections(executor, comparison, trained),
+            execution.training_section(executor, comparison, trained),
+        ]
+    if trained and executor != folder:
+        caveats = [*caveats, *(f"In the executor's own data: {line}" for line in _notes(trained))]
     write_page(folder, sections, caveats)
+
+
+def write_evaluation_report(folder: Path) -> None:
+    """The page of a folder in which a run's executors were scored on other books."""
+    stage, comparison = read_stages(folder)["evaluation"], execution.read_comparison(folder, "evaluation")
+    run = Path(stage["settings"]["executor"])
+    origin = [f"The executors are those of the run {run.name}."]
+    if trained := read_stages(run).get("executor"):
+        origin += ["That run had the following data.", *trained["provenance"].splitlines()[:2]]
+    sections = [
+        Section("Verdict", [*execution.verdict_parts(comparison, stage), " ".join(origin)]),
+        execution.monitoring_section(comparison),
+        *execution.detail_sections(folder, comparison, stage),
+    ]
+    write_page(folder, sections)
 
 
 def write_page(folder: Path, sections: list[Section], caveats: Sequence[str] = ()) -> None:
     """The sections, with what was assumed or repaired straight after any verdict, and then where the data came from."""
     stages = read_stages(folder)
-    stage = stages.get("allocator") or stages.get("sweep") or stages["executor"]
+    stage = stages.get("allocator") or stages.get("sweep") or stages.get("evaluation") or stages["executor"]
     notes = list(caveats or _notes(stage)) or ["Nothing in the data was dropped, repaired or assumed."]
     verdicts = sum(section.title == "Verdict" for section in sections)
     assumptions = Section("Assumptions and repairs", [Points(notes)])
@@ -129,35 +133,6 @@ def _untrained(curves: dict[str, list[pa.Table]]) -> list[str]:
     if not counts:
         return []
     return [f"A training that showed no gain on validation days is left at equal weights: {', '.join(counts)}."]
-
-
-def _execution(folder: Path) -> Section:
-    execution, curve, policy, episodes = (
-        pq.read_table(folder / f"{name}.parquet") for name in ("execution", "executor_curve", "policy", "episodes")
-    )
-    size = f"{policy['size_adv'][0].as_py() * 100:g}% of daily volume"
-    return Section(
-        "Execution",
-        [
-            "bdq is the learned executor. Shortfall is the average price against the mid at the start: what the "
-            "trader pays, but noisy. Markout is each fill against the mid five minutes later, which is steadier. "
-            "Both include the pace charge and any maker and taker fees, and leave out commission and the size charge. "
-            "The rules were tuned for each size on training and validation days.",
-            execution_table(execution),
-            Plot(
-                "Learning, a line for each seed. The dot is the checkpoint chosen.",
-                learning_curves(curve, "validation markout, bp", sign=-1),
-            ),
-            Plot(
-                f"The policy over time and quantity left: the mean size sent, for orders of {size} on test days.",
-                policy_grid(policy),
-            ),
-            Plot(
-                f"Orders of {size}, on the first and last of the test tapes. A dot's area is its fill's size.",
-                example_episodes(episodes),
-            ),
-        ],
-    )
 
 
 def _notes(stage: dict[str, Any]) -> list[str]:

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from hrpm_jax.report.figures import new_figure, plain
-from hrpm_jax.report.page import Notice, Plot, Section, write_page
+from hrpm_jax.report.page import write_page
+from hrpm_jax.report.parts import Notice, Plot, Section
 from hrpm_jax.report.tables import Table
 
 Rows = list[dict[str, Any]]

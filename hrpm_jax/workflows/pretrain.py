@@ -13,9 +13,9 @@ from hrpm_jax.errors import SettingsError
 from hrpm_jax.execution.agents.bdq import Bdq, Policy
 from hrpm_jax.execution.evaluate import Costs, evaluate
 from hrpm_jax.execution.tuning import evaluate_tuned, tuned_rules
-from hrpm_jax.report.console import progress_bar, show_table
+from hrpm_jax.report.console import progress_bar
+from hrpm_jax.report.execution import show_execution
 from hrpm_jax.report.page import write_report
-from hrpm_jax.report.tables import execution_table
 from hrpm_jax.runs.folder import locked
 from hrpm_jax.runs.writing import write_parquet
 from hrpm_jax.workflows.behaviour import episodes_table, policy_table
@@ -45,7 +45,7 @@ def pretrain_in(study: Study, samples: Samples, report: bool = True) -> pa.Table
     write_parquet(execution, out / "execution.parquet")
     if report and not (out / "verdicts.csv").exists():  # a backtest's page already has all of this
         write_report(out)
-    show_table(*execution_table(execution))
+    show_execution(execution, None)
     return execution
 
 
