@@ -14,10 +14,11 @@ from hrpm_jax.data.bars.corporate_actions import (
     usual_gap,
 )
 from hrpm_jax.data.bars.doubts import Doubt, Doubts
-from hrpm_jax.data.bars.layouts import EXTRA, PRICES, Fields
+from hrpm_jax.data.bars.layouts import PRICES, Fields
 from hrpm_jax.data.bars.rows import Rows
 from hrpm_jax.data.bars.series import Series, back_from_last, overnight, scaled
 from hrpm_jax.data.bars.turnover import check_turnover
+from hrpm_jax.data.tables.columns import EXTRA
 from hrpm_jax.errors import DataError
 
 _REVERSE_SPLIT = 1.4

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hrpm_jax.config import DataSettings
-from hrpm_jax.data.bars.layouts import ADJUSTED_NAMES, EXTRA, NAMES, candidates
+from hrpm_jax.data.bars.layouts import ADJUSTED_NAMES, NAMES, candidates
 from hrpm_jax.data.tables.columns import UNNAMED_DATE, Columns, column_key
 from hrpm_jax.errors import DataError
 
@@ -98,8 +98,4 @@ def _closes_alone(header: Sequence[str], columns: Columns, date: int, settings: 
 
 
 def _extras(columns: Columns, settings: DataSettings) -> dict[str, int]:
-    found = {name: columns.find([column_key(name)]) for name in settings.extra_columns}
-    for name, place in found.items():
-        if place is None and columns.source:
-            raise DataError(f"{columns.source}: has no column {name!r}, which data.extra_columns names")
-    return {EXTRA + column_key(name): place for name, place in found.items() if place is not None}
+    return columns.extra(settings.extra_columns, "data.extra_columns")

@@ -17,7 +17,6 @@ Fields = dict[str, np.ndarray]
 """Columns by field, with a row for each day."""
 
 PRICES = ("open", "high", "low", "close")
-EXTRA = "extra:"
 MOST_BARS = 50_000_000
 
 NAMES = {

@@ -15,10 +15,10 @@ from hrpm_jax.config import DataSettings
 from hrpm_jax.data.account import Account
 from hrpm_jax.data.bars.corporate_actions import split_ratios
 from hrpm_jax.data.bars.header import Places, places_of, two_levels
-from hrpm_jax.data.bars.layouts import EXTRA, LAYOUTS, MOST_BARS, PRICES, Fields, Layout, candidates, header_unit
+from hrpm_jax.data.bars.layouts import LAYOUTS, MOST_BARS, PRICES, Fields, Layout, candidates, header_unit
 from hrpm_jax.data.bars.naming import symbol_of
 from hrpm_jax.data.bars.qlib import qlib_sheet
-from hrpm_jax.data.tables.columns import Columns, column_key, distinct_texts, texts
+from hrpm_jax.data.tables.columns import EXTRA, Columns, column_key, distinct_texts, texts
 from hrpm_jax.data.tables.dates import parse_dates
 from hrpm_jax.data.tables.files import is_qlib_store
 from hrpm_jax.data.tables.numbers import Numbers

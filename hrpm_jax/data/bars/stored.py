@@ -9,9 +9,9 @@ import pyarrow as pa
 from hrpm_jax.config import DataSettings
 from hrpm_jax.data import store
 from hrpm_jax.data.bars.corporate_actions import Splits
-from hrpm_jax.data.bars.layouts import EXTRA, PRICES
+from hrpm_jax.data.bars.layouts import PRICES
 from hrpm_jax.data.bars.series import Series, taken
-from hrpm_jax.data.tables.columns import column_key, distinct_texts
+from hrpm_jax.data.tables.columns import EXTRA, distinct_texts, extra_field
 from hrpm_jax.errors import DataError
 
 PRICES_ONLY = "the bars show no dividends, so returns are of prices only unless the vendor has adjusted them"
@@ -68,7 +68,7 @@ def traded_ratios(table: pa.Table) -> dict[str, float]:
 
 
 def from_table(table: pa.Table, source: str, settings: DataSettings) -> Iterator[Series]:
-    stamp, extra = store.stamp_of(table), {EXTRA + column_key(name): name for name in settings.extra_columns}
+    stamp, extra = store.stamp_of(table), {extra_field(name): name for name in settings.extra_columns}
     for column, name in extra.items():
         if column not in table.column_names:
             raise DataError(f"{source}: has no column {name!r}, which data.extra_columns names")

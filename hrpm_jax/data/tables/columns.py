@@ -19,12 +19,19 @@ SYMBOL_NAMES = (
 """What tables call the column of symbols, as `column_key` spells it. The first found is used."""
 UNNAMED_DATE = ("indexlevel0", "index", "unnamed0", "")
 """What pandas calls an index that has no name."""
+EXTRA = "extra:"
+"""What starts the field of a column that is the user's own."""
 _MOST_LEVELS, _LONGEST_SYMBOL = 50, 64
 
 
 def column_key(name: str) -> str:
     """A column's name without case, spacing, punctuation, a leading number or a bracketed unit."""
     return re.sub(r"^\s*\d\. |\(.*?\)|[\W_]", "", unicodedata.normalize("NFKC", name)).lower()
+
+
+def extra_field(name: str) -> str:
+    """What one of the user's own columns is called once it is read, and in a store."""
+    return EXTRA + column_key(name)
 
 
 class Columns:
@@ -57,6 +64,14 @@ class Columns:
         if key is not None and self.source and self.keys.count(key) > 1:
             raise DataError(f"{self.source}: has more than one column named {key!r}; remove or rename one")
         return None if key is None else self.keys.index(key)
+
+    def extra(self, names: Sequence[str], setting: str | None) -> dict[str, int]:
+        """The places of the user's own columns, by `extra_field`. All must be there if a `setting` is to blame."""
+        found = {name: self.find([column_key(name)]) for name in names}
+        for name, place in found.items():
+            if place is None and self.source and setting:
+                raise DataError(f"{self.source}: has no column {name!r}, which {setting} names")
+        return {extra_field(name): place for name, place in found.items() if place is not None}
 
 
 def texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
