@@ -81,7 +81,7 @@ def import_books(
         if (held := _stored(out / name, "tapes")) is None:
             _write_tape(tapes.to_table(day, settings.step_seconds, settings.latency_ms), waiting / name)
             return day.symbol, day.date, name
-        stored = tapes.from_table(held)[0]
+        stored = tapes.from_table(held, str(out / name), settings.book_columns)[0]
         if not _is_copy(stored, day.with_arrivals or day):
             raise RunError(f"{out / name}: holds a different tape of that day; remove it or choose another --out")
         account.note(day.symbol, "days already in the store", 1)

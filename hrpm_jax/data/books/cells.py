@@ -1,6 +1,7 @@
 """The prices, sizes and statuses in a table of order books, in the units that its layout declares."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from hrpm_jax.config import DataSettings
 from hrpm_jax.data.books.headers import Header, symbol_of
 from hrpm_jax.data.books.layouts import BILLIONTHS, BOARD_LOT
 from hrpm_jax.data.books.tapes import SIDES
-from hrpm_jax.data.tables.columns import distinct_texts, texts
+from hrpm_jax.data.tables.columns import EXTRA, distinct_texts, extra_field, texts
 from hrpm_jax.data.tables.numbers import Numbers, is_text
 from hrpm_jax.data.tables.sheets import Sheet
 from hrpm_jax.errors import DataError
@@ -38,7 +39,7 @@ class Cells:
 
     @staticmethod
     def of(sheet: Sheet, header: Header, first: pa.Table, settings: DataSettings) -> "Cells":
-        measures = (first[name] for name in first.column_names if re.search("price|size|total|volume", name))
+        measures = (first[name] for name in first.column_names if re.search(f"price|size|total|volume|{EXTRA}", name))
         written = [
             part for column in measures if is_text(column) for part in column[:_SAMPLED_ROWS].cast(pa.string()).chunks
         ]
@@ -181,6 +182,19 @@ class Cells:
             depth = self.quotes(batch, rows)[:, 1::2].sum(axis=(1, 2))
             crosses[rows] = (price < bid) | (price > ask) | (bid >= ask) | (size[rows] > _CROSS_DEPTHS * depth)
         return crosses
+
+    def extra(self, batch: pa.Table, names: Sequence[str]) -> np.ndarray:
+        """[column, row]: the user's own columns, as float32. NaN is a blank."""
+        columns = np.full((len(names), len(batch)), np.nan, np.float32)
+        for name, column in zip(names, columns, strict=True):
+            if extra_field(name) in batch.column_names:
+                values = self.numbers.parse(batch[extra_field(name)], name)
+                for row in np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)[:1]:
+                    raise DataError(
+                        f"{self._place(batch, row)}: {name} is {values[row]:g}, too large for float32; scale it down"
+                    )
+                column[:] = values
+        return columns
 
     def doubted(self, batch: pa.Table) -> np.ndarray:
         """Which rows' books the vendor flags as possibly wrong."""

@@ -11,9 +11,9 @@ from hrpm_jax.config import DataSettings
 from hrpm_jax.data.books.layouts import BOARD_LOT, LAYOUTS, Layout
 from hrpm_jax.data.books.series import INSTRUMENTS, VENUES
 from hrpm_jax.data.books.tapes import SIDES
-from hrpm_jax.data.tables.columns import UNNAMED_DATE, Columns
+from hrpm_jax.data.tables.columns import UNNAMED_DATE, Columns, extra_field
 from hrpm_jax.data.tables.sheets import Sheet
-from hrpm_jax.errors import SettingsError
+from hrpm_jax.errors import DataError, SettingsError
 
 EXPECTED = (
     "a table of order books in a known layout, such as the columns timestamp, bid_price_1, bid_size_1, ask_price_1, "
@@ -84,7 +84,8 @@ _NOT_SYMBOL = re.compile(r"md|(order)?books?|snapshots?|ticks?|quotes|depth|data
 class Header:
     layout: Layout
     places: dict[str, int]
-    """Of the fields of `COLUMNS` and the layout, of each level's `SIDES` as bid_price0 and so on, and of `series`."""
+    """Of the fields of `COLUMNS` and the layout, of each level's `SIDES` as bid_price0 and so on, of `series`, and
+    of `data.book_columns`."""
     levels: int
     """0 for a table without books."""
     size_field: str | None
@@ -119,7 +120,22 @@ def read_header(names: Sequence[str], settings: DataSettings, source: str = "") 
     series = {
         key: place for place, key in enumerate(columns.keys) if key in splitting and place != places.get("symbol")
     }
-    return Header(layout, places | levels | series, len(levels) // len(SIDES), size_field, tuple(series))
+    places |= levels | series
+    if source:
+        places |= _extra(columns, places, settings.book_columns, bool(levels))
+    return Header(layout, places, len(levels) // len(SIDES), size_field, tuple(series))
+
+
+def _extra(columns: Columns, taken: dict[str, int], names: Sequence[str], has_books: bool) -> dict[str, int]:
+    """The trades or halts that go with a table of books need not have its columns."""
+    places = columns.extra(names, "data.book_columns" if has_books else None)
+    for name in names:
+        if places.get(extra_field(name)) in taken.values():
+            raise DataError(
+                f"{columns.source}: {name!r}, which data.book_columns names, is read as one of the book's own fields. "
+                f"If it is something else, rename it, as with --data.columns 'mine={name}' --data.book-columns mine"
+            )
+    return places
 
 
 @lru_cache(maxsize=256)

@@ -10,6 +10,7 @@ from hrpm_jax.data.books.clocks import SECOND, Times
 from hrpm_jax.errors import SettingsError
 
 _LOCK = threading.Lock()
+_DAY = 86_400 * SECOND
 _SAME_HOURS = {
     "XSHG": ("XSHE", "SZSE", "BJSE"),
     "XBOM": ("XNSE", "NSE"),
@@ -63,6 +64,17 @@ class Sessions(NamedTuple):
         return elapsed, np.where(
             trading & (elapsed >= 0) & (snapshot <= self.steps(step_seconds)[session]), snapshot, -1
         )
+
+    def known_from(self, session: np.ndarray, times: np.ndarray, local: bool) -> np.ndarray:
+        """The trading time from which each moment is past, or NaN for one before the day on which its session opens.
+
+        A lunch break is pressed, in order, into the microsecond after its start, so the snapshot there is before it.
+        """
+        opens, length = self.opens[session], (self.break_ends - self.break_starts)[session]
+        into_break = times - self.break_starts[session]
+        pressed = np.where(into_break <= length, into_break.clip(0) / length.clip(1), 0)
+        midnight = opens - (opens if local else opens + self.offsets[session]) % _DAY
+        return np.where(times >= midnight, times - opens - into_break.clip(0, length) + pressed, np.nan)
 
 
 def sessions_around(exchange: str, times: Times) -> Sessions:

@@ -11,6 +11,7 @@ from hrpm_jax.data.account import Account
 from hrpm_jax.data.books import tapes, totals
 from hrpm_jax.data.books.clocks import SECOND
 from hrpm_jax.data.books.closures import State, closures_of, runs_of
+from hrpm_jax.data.books.extra import known_at, updates_of
 from hrpm_jax.data.books.queues import queue_bounds, sightings_of
 from hrpm_jax.data.books.rows import CROSSES, Piece, book_rows
 from hrpm_jax.data.books.sampling import Sampling
@@ -21,7 +22,7 @@ from hrpm_jax.errors import DataError
 
 Key = tuple[str, np.datetime64]
 _WHOLE_DAY = 0.95
-_ARRAYS = ("books", "sightings", "trades", "runs")
+_ARRAYS = ("books", "sightings", "trades", "runs", "updates")
 
 
 @dataclass
@@ -76,6 +77,7 @@ def recording_of(day: BookDay, stored: Sampling, source: str, settings: DataSett
         np.vstack(sightings),
         np.column_stack([ends, -(-ends // step), trades[:, 1:]]),
         runs,
+        updates_of(times, (day.extra[name] for name in settings.book_columns), stored),
         day.notes,
     )
     recording = Recording(source, None if day.trades is None else "trade_size", True, imported=True)
@@ -135,6 +137,8 @@ def _tape(key: Key, recordings: list[Recording], spill: Spill, settings: DataSet
         every = own.rows_per_step
         tradable = closures.tradable[first : first + len(quotes)].repeat(every)[: len(shown)]
         day = BookDay(*key, every * steps, every * first, shown, None, tradable=None if tradable.all() else tradable)
+        times = own.times(day.first + np.arange(len(shown)))
+        day = day._replace(extra=known_at(times, _pieces(recordings, "updates", spill), settings.book_columns))
         if trades is not None:
             stepped = np.column_stack([own.rows(trades[:, 0]) - 1 - day.first, trades[:, 1:]])
             day = day._replace(trades=tapes.add_up_trades(stepped))
@@ -142,7 +146,6 @@ def _tape(key: Key, recordings: list[Recording], spill: Spill, settings: DataSet
             day = without_stubs(day, touch_only=True)
         if trades is None:
             return day
-        times = own.times(day.first + np.arange(len(shown)))
         return day._replace(queues=queue_bounds(times, day.quotes, trades, _pieces(recordings, "sightings", spill)))
 
     day = tape(sampling._replace(latency=0), quotes)

@@ -62,6 +62,7 @@ def read_books(
 
 def _with_arrays(day: BookDay, change: Callable[[Any], Any]) -> BookDay:
     arrays = {name: change(own) for name in ("quotes", "trades", "queues") if (own := getattr(day, name)) is not None}
+    arrays["extra"] = {name: change(values) for name, values in day.extra.items()}
     return day._replace(**arrays, with_arrivals=day.with_arrivals and _with_arrays(day.with_arrivals, change))
 
 
@@ -133,7 +134,7 @@ def _scan(source: Source, exchange: str | None, settings: DataSettings, account:
         _check_sampling(sampling := tapes.sampling_of(stored), str(source), settings)
         recordings = {
             (day.symbol, day.date): recording_of(day, sampling, str(source), settings, spill)
-            for day in tapes.from_table(stored)
+            for day in tapes.from_table(stored, str(source), settings.book_columns)
         }
         return [_Table(recordings, f"{source}: {_too_short(settings)}")]
     found = formats.special_sheets(source)

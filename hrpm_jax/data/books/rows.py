@@ -14,6 +14,7 @@ from hrpm_jax.data.account import Account
 from hrpm_jax.data.books.cells import Cells
 from hrpm_jax.data.books.clocks import SECOND, Times, is_rounded, parse_times
 from hrpm_jax.data.books.closures import State, runs_of
+from hrpm_jax.data.books.extra import updates_of
 from hrpm_jax.data.books.headers import DATE_IN_NAME, Header, symbol_of
 from hrpm_jax.data.books.hours import sessions_around
 from hrpm_jax.data.books.nights import refuse_nights
@@ -51,6 +52,8 @@ class Piece(NamedTuple):
     """[row, (time, snapshot, price, size)]. The snapshot is -1 outside continuous trading."""
     runs: np.ndarray
     """The states of the book and of the market, as `closures` reads them."""
+    updates: np.ndarray
+    """Of the user's own columns, as `extra` reads them."""
     notes: Mapping[str, int]
 
 
@@ -69,6 +72,10 @@ class _Rows:
     days: list[_Day]
     places: np.ndarray
     """Where each row is in the batch."""
+    known_from: np.ndarray
+    """The time from which the row's `extra` may be shown. It is worked out only if there are any."""
+    extra: np.ndarray
+    """[column, row], for `data.book_columns`."""
     time: np.ndarray
     snapshot: np.ndarray
     """The first at or after the row, or -1 outside trading hours."""
@@ -158,7 +165,9 @@ class Reducer:
             )
         ]
         clock = *sessions.locate(session, time, step), time == sessions.closes[session], late
-        return _Rows(days, places, *clock, *values)
+        extra = cells.extra(batch, self.settings.book_columns)[:, places]
+        known_from = sessions.known_from(session, time, times.local) if len(extra) else time
+        return _Rows(days, places, known_from, extra, *clock, *values)
 
     def _reduce(self, batch: pa.Table, cells: Cells) -> Iterator[Piece]:
         rows, own_sizes = self._arranged(batch, cells), self.header.size_field == "trade_size"
@@ -178,6 +187,7 @@ class Reducer:
         states = np.where(rows.quoted, rows.crossed.view(np.int8), np.int8(State.EMPTY))
         halted, longest_gap = cells.halted(batch), self.settings.longest_gap_minutes * 60 * SECOND
 
+        sampling = Sampling.asked_for(self.settings)
         series = {name: distinct_texts(batch[name]) for name in self.header.series}
         for day, notes in zip(rows.days, self._accounted(rows, traded, stated), strict=True):
             time = rows.time[day.rows]
@@ -196,9 +206,10 @@ class Reducer:
                 day.session_steps,
                 day.closing_call,
                 (int(time[0]), int(time[-1])),
-                *_needed(rows.time[sound[shown]], quotes[shown], Sampling.asked_for(self.settings)),
+                *_needed(rows.time[sound[shown]], quotes[shown], sampling),
                 np.column_stack([rows.time[own], trade_snapshot[own], rows.price[own], rows.size[own]]),
                 runs if halted is None else np.vstack([runs, _halt_runs(time, halted[rows.places[day.rows]])]),
+                updates_of(rows.known_from[day.rows], rows.extra[:, day.rows], sampling),
                 notes,
             )
 

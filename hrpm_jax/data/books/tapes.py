@@ -1,6 +1,7 @@
 """Tapes: a day's order books at fixed steps, with the volume traded at each price in each step."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ import pyarrow as pa
 
 from hrpm_jax.data import store
 from hrpm_jax.data.books.sampling import Sampling
+from hrpm_jax.data.tables.columns import EXTRA, extra_field
+from hrpm_jax.errors import DataError
 
 SIDES = ("bid_price", "bid_size", "ask_price", "ask_size")
 _QUEUES = ("bid_queue", "ask_queue")
@@ -39,6 +42,8 @@ class BookDay(NamedTuple):
     """[snapshot, (bids, asks), level]: each level's `queue_bounds` over the step that follows, if they are known."""
     with_arrivals: "BookDay | None" = None
     """With a latency, the same day in twice the steps: from each decision to its order's arrival, and on from there."""
+    extra: Mapping[str, np.ndarray] = MappingProxyType({})
+    """[snapshot], by the names in `data.book_columns`: each column's latest value, or NaN before the day's first."""
 
     @property
     def tradable_rows(self) -> np.ndarray:
@@ -58,11 +63,15 @@ def latest_of(marked: np.ndarray) -> np.ndarray:
 
 
 def same(first: BookDay | None, second: BookDay | None) -> bool:
-    """Whether two tapes have the same snapshots, trades and closures."""
+    """Whether two tapes have the same snapshots, trades, closures and columns of the user's own."""
     if first is None or second is None:
         return first is second
     names = ("symbol", "date", "session_steps", "first", "quotes", "trades", "tradable")
-    return all(np.array_equal(getattr(first, name), getattr(second, name)) for name in names)
+    return (
+        all(np.array_equal(getattr(first, name), getattr(second, name)) for name in names)
+        and first.extra.keys() == second.extra.keys()
+        and all(np.array_equal(values, second.extra[name], equal_nan=True) for name, values in first.extra.items())
+    )
 
 
 def add_up_trades(trades: np.ndarray) -> np.ndarray:
@@ -102,6 +111,8 @@ def _rows(day: BookDay) -> pa.Table:
         else:
             offsets = np.searchsorted(day.trades[:, 0], np.arange(count + 1.0)).astype(np.int32)
             columns[name] = pa.ListArray.from_arrays(offsets, day.trades[:, field])
+    for name, values in day.extra.items():
+        columns[extra_field(name)] = pa.array(values.astype(np.float32), from_pandas=True)
     return pa.table(columns)
 
 
@@ -110,15 +121,21 @@ def sampling_of(table: pa.Table) -> Sampling:
     return Sampling.of(stamp["step_seconds"], stamp.get("latency_ms", 0))
 
 
-def from_table(table: pa.Table) -> list[BookDay]:
-    """Its days as they are stored, with a snapshot for each row of the table's `Sampling`."""
+def from_table(table: pa.Table, source: str, extra: Sequence[str]) -> list[BookDay]:
+    """Its days as they are stored, with a snapshot for each row of the table's `Sampling` and these `extra` columns."""
+    for name in extra:
+        if extra_field(name) not in table.column_names:
+            raise DataError(
+                f"{source}: was imported without the column {name!r}, which data.book_columns names. Import the raw "
+                f"books into a new store with --data.book-columns {shlex.join(extra)}"
+            )
     symbols, dates = table["symbol"].to_numpy(), table["date"].to_numpy()
     starts = np.flatnonzero(np.append(True, (symbols[1:] != symbols[:-1]) | (dates[1:] != dates[:-1])))
     lengths = np.diff(starts, append=len(table))
-    return [_day(table.slice(start, length)) for start, length in zip(starts, lengths, strict=True)]
+    return [_day(table.slice(start, length), extra) for start, length in zip(starts, lengths, strict=True)]
 
 
-def _day(rows: pa.Table) -> BookDay:
+def _day(rows: pa.Table, extra: Sequence[str]) -> BookDay:
     def flat(name: str) -> np.ndarray:
         return rows[name].combine_chunks().flatten().to_numpy()
 
@@ -135,6 +152,12 @@ def _day(rows: pa.Table) -> BookDay:
     if head.get(_QUEUES[0]) is not None:
         day = day._replace(queues=np.stack([flat(name).reshape(len(rows), -1) for name in _QUEUES], axis=1))
     tradable = rows["tradable"].to_numpy()
+    notes = stamp["notes"].get(f"{day.symbol}/{day.date}", {})
+    for column in sorted(set(rows.column_names) - set(map(extra_field, extra))):
+        if column.startswith(EXTRA):
+            notes[f"the store's column {column.removeprefix(EXTRA)} is not used, as data.book_columns omits it"] = 0
     return day._replace(
-        notes=stamp["notes"].get(f"{day.symbol}/{day.date}", {}), tradable=None if tradable.all() else tradable
+        notes=notes,
+        tradable=None if tradable.all() else tradable,
+        extra={name: rows[extra_field(name)].to_numpy() for name in extra},
     )
