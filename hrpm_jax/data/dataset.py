@@ -95,6 +95,8 @@ class Dataset:
         arrays = [np.array(self.symbols), self.dates, self.prices, self.volume, self.book_index]
         for book in self.books:
             arrays += [np.array([book.first]), book.quotes, np.empty(0) if book.trades is None else book.trades]
+            for name in sorted(book.extra):
+                arrays += [np.frombuffer(name.encode(), np.uint8), np.nan_to_num(book.extra[name]).astype(np.float32)]
         return _hash(arrays)
 
     def inputs_fingerprint(self) -> str:
@@ -182,6 +184,9 @@ def _notes(bars: pa.Table, books: Sequence[BookDay], factors: dict[tuple, np.nda
     for book in books:
         own = notes[book.symbol]
         own.update(book.notes)
+        for name, values in book.extra.items():
+            if blanks := int(np.isnan(values).sum()):
+                own[f"snapshots at which {name} is 0, since the day has had no value of it yet"] += blanks
         if factors is None:
             own["the bars follow from the books, so returns are of prices only"] = 0
         elif (book.symbol, book.date) not in factors:

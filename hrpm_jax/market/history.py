@@ -38,6 +38,8 @@ class History:
     levels: int = struct.field(pytree_node=False)
     latency: float = struct.field(pytree_node=False)
     """As a share of a step."""
+    book_columns: tuple[str, ...] = struct.field(pytree_node=False, default=())
+    """The names in every tape's `extra`. A simulated tape has zeros under them."""
 
     def tape(self, key: PRNGKeyArray, day: Int[Array, ""], stock: Int[Array, ""]) -> Tape:
         """The day's real tape, or else the simulated one that `key` draws."""
@@ -85,6 +87,7 @@ class History:
             profile=even,
             stock=stock,
             real=jnp.bool_(False),
+            extra=dict.fromkeys(self.book_columns, jnp.zeros(self.steps + 1, jnp.float32)) or None,
         )
 
     @property
@@ -95,7 +98,7 @@ class History:
 
     @property
     def tape_bytes(self) -> int:
-        return (self.steps + 1) * bytes_per_step(self.levels, bool(self.latency))
+        return (self.steps + 1) * (bytes_per_step(self.levels, bool(self.latency)) + 4 * len(self.book_columns))
 
 
 def steps_in(seconds: float, settings: Settings) -> int:
@@ -124,7 +127,7 @@ def build_history(dataset: Dataset, settings: Settings, scales: np.ndarray, read
     )
     bars = build_bars(dataset, settings, scales, read_ticks)
     costs, latency = CostModel.of(settings, days_a_year(dataset.dates)), settings.data.latency_ms / 1000
-    lot = jnp.float32(settings.market.lot)
+    lot, latency = jnp.float32(settings.market.lot), latency / settings.data.step_seconds
     return History(
-        bars, costs, liquidity, lot, None, None, simulates, steps, levels, latency / settings.data.step_seconds
+        bars, costs, liquidity, lot, None, None, simulates, steps, levels, latency, settings.data.book_columns
     )

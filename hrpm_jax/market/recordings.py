@@ -39,8 +39,9 @@ class Recordings:
     def _tape(self, day: int, stock: int) -> Tape:
         data, index = self.dataset, self.dataset.book_index[day, stock]
         usual_lots = (data.usual_volume[day, stock] or 1.0) / self.lot
+        book = data.books[index]
         tape = to_tape(
-            data.books[index],
+            book,
             data.book_basis[index],
             usual_lots,
             data.volatility[day, stock],
@@ -57,8 +58,14 @@ class Recordings:
         fields: dict[str, Any] = {
             "profile": np.mean(curves[-TRAILING_DAYS:], axis=0, dtype=np.float32),
             "stock": np.int32(stock),
+            "extra": {name: self._over_session(values, book.first) for name, values in book.extra.items()} or None,
         }
         return tape._replace(**fields)
+
+    def _over_session(self, values: np.ndarray, first: int) -> np.ndarray:
+        """A column of the user's own. It is 0 until it has a value, and its last is held after the recording."""
+        known = np.append(np.zeros(first), np.nan_to_num(values))
+        return known.take(np.arange(self.steps + 1), mode="clip").astype(np.float32)
 
     @cached_property
     def _is_whole(self) -> np.ndarray:

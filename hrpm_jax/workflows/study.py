@@ -109,6 +109,8 @@ class Study:
     def assumptions(self) -> list[str]:
         """What was dropped, repaired or assumed in the data, and in the books that stand in for missing ones."""
         dataset, notes = self.dataset, sentences(self.dataset.notes)
+        if self.history.simulates and (names := self.settings.data.book_columns):
+            notes.append(f"Simulated books have 0 for {', '.join(names)} (data.book_columns).")
         if not self.history.simulates or self.settings.market.tick:
             return notes
         unknown = np.isnan(dataset.ticks[dataset.tradable & (dataset.book_index < 0)]).mean()
