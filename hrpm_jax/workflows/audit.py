@@ -132,7 +132,10 @@ def scrambled(sources: Sources, date: np.datetime64) -> Sources:
     def reversed_day(book: BookDay) -> BookDay:
         trades = None if book.trades is None else book.trades * [1, 1, 0.5]
         with_arrivals = book.with_arrivals and reversed_day(book.with_arrivals)
-        return book._replace(quotes=book.quotes[::-1], trades=trades, queues=None, with_arrivals=with_arrivals)
+        extra = {name: np.nan_to_num(own[::-1]) + rng.normal(size=len(own)) for name, own in book.extra.items()}
+        return book._replace(
+            quotes=book.quotes[::-1], trades=trades, queues=None, with_arrivals=with_arrivals, extra=extra
+        )
 
     books = [reversed_day(book) if book.date > date else book for book in sources.books]
     return Sources(table(sources.bars), books, table(sources.index_bars))
@@ -164,7 +167,8 @@ def audit_executor(study: Study, executor: Executor) -> list[Finding]:
 def _scrambled_tapes(tapes: Tape, cuts: jax.Array, key: jax.Array) -> Tape:
     """Later rows come from the rest of the day in reverse, at other prices and sizes. A tape's first book is kept.
 
-    Reversal alone would leave the day's high, low and totals as they were.
+    Reversal alone would leave the day's high, low and totals as they were. The books' own columns may be mostly 0, so
+    their later rows are noise, as large as the column ever is.
     """
 
     def one(tape: Tape, cut: jax.Array, key: jax.Array) -> Tape:
@@ -182,7 +186,11 @@ def _scrambled_tapes(tapes: Tape, cuts: jax.Array, key: jax.Array) -> Tape:
 
         books, traded = jax.tree.map(partial(changed, cut + 1), (tape.books, tape.traded))
         flow, arrival = jax.tree.map(partial(changed, cut), (tape.flow, tape.arrival))
-        return tape._replace(books=books, traded=traded, flow=flow, arrival=arrival)
+        extra = {}
+        for place, (name, field) in enumerate((tape.extra or {}).items()):
+            noise = jax.random.normal(jax.random.fold_in(size_key, place), field.shape)
+            extra[name] = jnp.where(steps <= cut, field, noise * (1 + jnp.abs(tapes.extra[name]).max()))
+        return tape._replace(books=books, traded=traded, flow=flow, arrival=arrival, extra=extra or None)
 
     return jax.vmap(one)(tapes, cuts, jax.random.split(key, len(cuts)))
 
