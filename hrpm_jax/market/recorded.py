@@ -1,7 +1,10 @@
-"""Real tapes in the engine's form: whole numbers, fixed shapes and the units of the bars."""
+"""Real tapes in the engine's form: whole numbers, fixed shapes and the units of the bars.
+
+`Scale` converts any run of a day's snapshots, so that the live executor converts only the newest.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +16,7 @@ from hrpm_jax.market.tape import MOST_LOTS, Book, Flow, Levels, Tape, split_arri
 from hrpm_jax.market.wide import Wide
 
 _LARGEST_PRICE = 2**24
-_FEWEST_LOTS = 10
+FEWEST_LOTS = 10
 """At the usual touch, where sizes are fractions. With fewer, rounding to whole lots would distort the book."""
 
 
@@ -38,14 +41,18 @@ def to_tape(
         np.float32(traded),
         np.int32(first),
         np.int32(last),
-        Wide(np.float32(value), np.float32(value - float(np.float32(value)))),  # type: ignore[arg-type]
-        np.float32(usual_lots / steps),
-        np.float32(volatility / steps**0.5 * books.mid[first]),
+        *statistics(value, usual_lots, volatility, books.mid[first], steps),
         even,
         np.int32(0),
         np.True_,
     )
     return Tape(books, flow, arrival, *fields)
+
+
+def statistics(value: float, usual_lots: float, volatility: float, mid: Any, steps: int) -> tuple[Any, Any, Any]:
+    """A tape's `unit`, `step_volume` and `step_volatility`, from the day's figures and its first mid."""
+    unit = Wide(np.float32(value), np.float32(value - float(np.float32(value))))  # type: ignore[arg-type]
+    return unit, np.float32(usual_lots / steps), np.float32(volatility / steps**0.5 * mid)
 
 
 def volume_so_far(book: BookDay, steps: int) -> np.ndarray:
@@ -61,9 +68,88 @@ def price_unit(day: BookDay) -> float:
         scaled = prices * 10.0**decimals
         if scaled.max() > _LARGEST_PRICE:
             break
-        if (np.abs(scaled - scaled.round()) <= (1e-7 * scaled).clip(max=0.01)).all():
+        if _are_whole(scaled):
             return 10.0**-decimals
     raise DataError(f"{day.symbol} on {day.date}: quotes have more than 7 significant digits; round them to the tick")
+
+
+def _are_whole(prices: np.ndarray) -> bool:
+    return bool((np.abs(prices - np.rint(prices)) <= np.minimum(1e-7 * prices, 0.01)).all())
+
+
+class Scale(NamedTuple):
+    """How a day's prices and sizes become whole numbers. Its methods take [snapshot, `SIDES`, level] quotes."""
+
+    name: str
+    """The day, as errors call it."""
+    unit: float
+    finest_tick: int
+    """The most units of which every price is a multiple. It is the tick of a book too shallow to show its own."""
+    lots_per_size: float
+
+    @staticmethod
+    def of(name: str, quotes: np.ndarray, unit: float, lots_per_size: float) -> "Scale":
+        prices = np.rint(quotes[:, 0::2] / unit).astype(np.int64)
+        return Scale(name, unit, int(np.gcd.reduce(prices, axis=None)), lots_per_size)
+
+    def fits(self, quotes: np.ndarray) -> bool:
+        """Whether the day would have the same scale with these quotes too."""
+        prices = quotes[:, 0::2] / self.unit
+        return prices.max() <= _LARGEST_PRICE and _are_whole(prices) and not (np.rint(prices) % self.finest_tick).any()
+
+    def check_lot(self, quotes: np.ndarray) -> None:
+        touch = quotes[:, 1::2, 0]
+        if (touch % 1).any() and 0 < np.median(touch) * self.lots_per_size < FEWEST_LOTS:
+            raise DataError(f"{self.name}: sizes are fractions of a lot; lower market.lot, as to 0.001")
+
+    def books(self, quotes: np.ndarray, tradable: np.ndarray) -> Book:
+        """Where the market could not trade, no level has a size."""
+        prices, sizes = np.rint(quotes[:, 0::2] / self.unit), self._lots(quotes[:, 1::2])
+        tick, mid = _ticks(prices.astype(np.int64), self.finest_tick), np.rint(2 * mids(quotes) / self.unit) / 2
+        bid, ask = prices[:, 0], prices[:, 1]
+        if not prices.all():
+            bid = np.where(bid > 0, bid, np.minimum(mid, np.ceil(mid) - tick / 2)[:, None])
+            ask[:, 0] = np.where(ask[:, 0] > 0, ask[:, 0], mid + tick / 2)
+        # A touch smaller than a lot still counts as one: the engine reads a size of 0 there as an empty side.
+        sizes[:, :, 0] = np.maximum(sizes[:, :, 0], quotes[:, 1::2, 0] > 0)
+        sizes *= tradable[:, None, None]
+        bids: Any = np.minimum.accumulate(bid, axis=1), sizes[:, 0]
+        asks: Any = np.maximum.accumulate(ask, axis=1), sizes[:, 1]
+        return Book(mid, tick, Levels(*bids), Levels(*asks))  # type: ignore[arg-type]
+
+    def trades(self, books: Book, trades: np.ndarray | None, tradable: np.ndarray) -> tuple[Levels, Levels]:
+        """`Flow.sold` and `Flow.bought` after each of these books, from trades as a `BookDay` has them."""
+        count, levels = books.bids.price.shape
+        if trades is None:  # the next snapshot's depth stands in, priced so as to count as traded through
+            later = np.arange(1, count + 1) % count
+            prices = np.array([books.asks.price[later] - 0.25, books.bids.price[later] + 0.25])
+            sizes = np.array([books.asks.size[later], books.bids.size[later]])
+            sizes[:, -1] = 0
+        else:
+            step, price, size = trades[:, 0].astype(int), (trades[:, 1] / self.unit).round(3), trades[:, 2]
+            # What could fill a sell is slotted as further steps, with its prices negated.
+            step, price, size = (np.concatenate(two) for two in ((step, step + count), (price, -price), [size] * 2))
+            prices, sizes = (each.reshape(2, count, levels) for each in _slots(step, price, size, 2 * count, levels))
+            prices[1], sizes = -prices[1], self._lots(sizes)
+        sizes = _capped(sizes * tradable[:, None])
+        return Levels(prices[0], sizes[0]), Levels(prices[1], sizes[1])
+
+    def bounds(self, bounds: Any) -> Any:
+        """Queue bounds in whole lots."""
+        lots = bounds * self.lots_per_size
+        return np.minimum(np.maximum(np.trunc(lots + 1e-6 * np.sign(lots)), -MOST_LOTS), MOST_LOTS)
+
+    def _lots(self, size: np.ndarray) -> np.ndarray:
+        whole = np.floor(size * self.lots_per_size + 1e-6)
+        if whole.max(initial=0) > MOST_LOTS:
+            raise DataError(f"{self.name}: a size is past {MOST_LOTS:,} lots; raise market.lot")
+        return whole.astype(np.int32)
+
+
+def held_through_halts(day: BookDay) -> tuple[np.ndarray, np.ndarray]:
+    """The day's quotes, with the last at which the market could trade wherever it could not, and where it could."""
+    tradable = np.ones(len(day.quotes), bool) if day.tradable is None else day.tradable
+    return day.quotes[latest_of(tradable)], tradable
 
 
 def to_books(day: BookDay, unit: float, lots_per_size: float, snapshots: int, levels: int) -> tuple[Book, Flow]:
@@ -72,62 +158,27 @@ def to_books(day: BookDay, unit: float, lots_per_size: float, snapshots: int, le
     Where the market could not trade, the last prices at which it could are shown with no size, and nothing trades.
     """
     day = without_stubs(day)
-    tradable = np.ones(len(day.quotes), bool) if day.tradable is None else day.tradable
-    day = day._replace(quotes=day.quotes[latest_of(tradable)])
-
-    def lots(size: np.ndarray) -> np.ndarray:
-        whole = np.floor(size * lots_per_size + 1e-6)
-        if whole.max(initial=0) > MOST_LOTS:
-            raise DataError(f"{day.symbol} on {day.date}: a size is past {MOST_LOTS:,} lots; raise market.lot")
-        return whole.astype(np.int32)
-
-    touch = day.quotes[:, 1::2, 0]
-    if (touch % 1).any() and 0 < np.median(touch) * lots_per_size < _FEWEST_LOTS:
-        raise DataError(f"{day.symbol} on {day.date}: sizes are fractions of a lot; lower market.lot, as to 0.001")
-    quotes = np.pad(day.quotes, ((0, 0), (0, 0), (0, levels - day.quotes.shape[2])))
-    bid, ask = np.round(quotes[:, 0] / unit), np.round(quotes[:, 2] / unit)
-    tick = _ticks(bid.astype(np.int64), ask.astype(np.int64))
-    mid = np.round(2 * mids(day.quotes) / unit) / 2
-    bid = np.minimum.accumulate(np.where(bid > 0, bid, np.minimum(mid, np.ceil(mid) - tick / 2)[:, None]), axis=1)
-    ask = np.maximum.accumulate(np.where(ask > 0, ask, (mid + tick / 2)[:, None] * (np.arange(levels) == 0)), axis=1)
-    # A touch smaller than a lot still counts as one: the engine reads a size of 0 there as an empty side.
-    bid_size, ask_size = (np.maximum(lots(quotes[:, i]), (quotes[:, i] > 0) * (np.arange(levels) == 0)) for i in (1, 3))
-    bid_size, ask_size = bid_size * tradable[:, None], ask_size * tradable[:, None]
-
-    if day.trades is None:  # the next snapshot's depth stands in, priced so as to count as traded through
-        sold, bought = (
-            (
-                np.roll(price, -1, axis=0) + nudge,
-                np.roll(size, -1, axis=0) * (np.arange(len(mid)) < len(mid) - 1)[:, None],
-            )
-            for price, size, nudge in ((ask, ask_size, -0.25), (bid, bid_size, 0.25))
-        )
-    else:
-        step, price, size = (
-            day.trades[:, 0].astype(int),
-            np.round(day.trades[:, 1] / unit, 3),
-            day.trades[:, 2],
-        )
-        lowest, highest = (_slots(step, sign * price, size, len(mid), levels) for sign in (1, -1))
-        sold, bought = (lowest[0], lots(lowest[1])), (-highest[0], lots(highest[1]))
-
-    # Volume is summed over a step's slots in int32.
-    sold, bought = ((price, _capped(size * tradable[:, None])) for price, size in (sold, bought))
-    bounds = np.pad(_bounds(day), ((0, 0), (0, 0), (0, levels - day.quotes.shape[2]))) * lots_per_size
-    bounds = np.trunc(bounds + 1e-6 * np.sign(bounds)).clip(-MOST_LOTS, MOST_LOTS)
+    quotes, tradable = held_through_halts(day)
+    day, unshown = day._replace(quotes=quotes), ((0, 0), (0, 0), (0, levels - quotes.shape[2]))
+    quotes, scale = np.pad(quotes, unshown), Scale.of(f"{day.symbol} on {day.date}", quotes, unit, lots_per_size)
+    scale.check_lot(quotes)
+    shown = scale.books(quotes, tradable)
+    sold, bought = scale.trades(shown, day.trades, tradable)
+    bounds = scale.bounds(np.pad(_bounds(day), unshown))
     # The price of an empty side is made up, so the engine's rule for a price that is not shown applies.
-    for side, (price, (traded_at, size)) in enumerate(((bid, sold), (ask, bought))):
+    for side, (own, (traded_at, size)) in enumerate(((shown.bids, sold), (shown.asks, bought))):
         empty = quotes[:, 2 * side, 0] == 0
-        reaching = (1 - 2 * side) * (price[empty, :1] - traded_at[empty]) >= 0
+        reaching = (1 - 2 * side) * (own.price[empty, :1] - traded_at[empty]) >= 0
         bounds[empty, side] = -(size[empty] * reaching).sum(axis=1, keepdims=True)
 
     places = np.arange(snapshots) - day.first
-    rows, recorded = places.clip(0, len(mid) - 1), (places >= 0)[:, None]
+    rows, recorded = places.clip(0, len(quotes) - 1), (places >= 0)[:, None]
 
-    def laid_out(price: np.ndarray, size: np.ndarray, there: Any = True) -> Levels:
+    def laid_out(price: Any, size: Any, there: Any = True) -> Levels:
         return Levels(np.float32(price[rows] * there), np.int32(size[rows] * there))  # type: ignore[arg-type]
 
-    books = Book(np.float32(mid[rows]), np.float32(tick[rows]), laid_out(bid, bid_size), laid_out(ask, ask_size))  # type: ignore[arg-type]
+    marks: Any = np.float32(shown.mid[rows]), np.float32(shown.tick[rows])
+    books = Book(marks[0], marks[1], laid_out(*shown.bids), laid_out(*shown.asks))
     queues: Any = np.where(recorded[:, None], bounds[rows], MOST_LOTS).astype(np.int32).transpose(1, 0, 2)
     return books, Flow.of(books, laid_out(*sold, recorded), laid_out(*bought, recorded), *queues)
 
@@ -142,17 +193,18 @@ def _bounds(day: BookDay) -> np.ndarray:
 
 def _capped(size: np.ndarray) -> np.ndarray:
     """Sizes whose total in a step fits int32. No order is larger, so no fill changes."""
-    return np.diff(size.astype(np.int64).cumsum(axis=1).clip(max=MOST_LOTS), axis=1, prepend=0)
+    if size.sum(dtype=np.int64) <= MOST_LOTS:
+        return size
+    return np.diff(size.astype(np.int64).cumsum(axis=-1).clip(max=MOST_LOTS), axis=-1, prepend=0)
 
 
-def _ticks(bid: np.ndarray, ask: np.ndarray) -> np.ndarray:
+def _ticks(prices: np.ndarray, finest: int) -> np.ndarray:
     """A price step that is valid inside the spread, read from each book since ticks vary by price band."""
-    sides = [np.gcd.reduce(prices, axis=1) * (prices[:, 1] > 0) for prices in (bid, ask)]
-    spread = np.where((bid[:, 0] > 0) & (ask[:, 0] > 0), ask[:, 0] - bid[:, 0], 0)
-    tick = np.maximum(*sides)
-    tick = np.where(tick > 0, tick, np.gcd.reduce(np.append(bid, ask)))
-    straddles = (bid[:, 0] % tick > 0) | (ask[:, 0] % tick > 0)
-    return np.where(straddles & (spread > 0), spread, tick)
+    sides = np.gcd.reduce(prices, axis=2) * (prices[:, :, 1] > 0)
+    tick, bid, ask = np.maximum(sides[:, 0], sides[:, 1]), prices[:, 0, 0], prices[:, 1, 0]
+    tick = np.where(tick, tick, finest)
+    straddles = (bid % tick + ask % tick) > 0
+    return np.where(straddles & (bid > 0) & (ask > bid), ask - bid, tick)
 
 
 def _slots(
@@ -165,9 +217,9 @@ def _slots(
     """
     order = np.lexsort((price, step))
     step, price, size = step[order], price[order], size[order]
-    rank = np.arange(len(step)) - np.searchsorted(step, step)
-    slot = rank * slots // np.bincount(step, minlength=steps)[step].clip(slots)
-    prices, sizes = np.full((steps, slots), -np.inf), np.zeros((steps, slots))
-    np.maximum.at(prices, (step, slot), price)
-    np.add.at(sizes, (step, slot), size)
-    return np.nan_to_num(np.maximum.accumulate(prices, axis=1), neginf=0), sizes
+    rank = np.arange(len(step)) - step.searchsorted(step)
+    slot = step * slots + rank * slots // np.maximum(np.bincount(step)[step], slots)
+    prices = np.full(steps * slots, -np.inf)
+    np.maximum.at(prices, slot, price)
+    prices = np.maximum.accumulate(prices.reshape(steps, slots), axis=1)
+    return np.where(prices > -np.inf, prices, 0), np.bincount(slot, size, steps * slots).reshape(steps, slots)

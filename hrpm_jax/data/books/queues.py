@@ -46,6 +46,21 @@ def queue_bounds(
     return np.stack([side.bounds for side in sides], axis=1)
 
 
+def bound_between(before: np.ndarray, after: np.ndarray, trades: np.ndarray, side: int, level: int) -> float:
+    """One of the `queue_bounds`, from nothing but two snapshots and the (price, size) of the trades between them."""
+    sign, (price, size) = _SIGNS[side], before[2 * side : 2 * side + 2, level].tolist()
+    volume = through = 0.0
+    for traded_at, traded in trades.tolist():
+        volume += traded * (sign * traded_at <= sign * price)
+        through += traded * (sign * traded_at < sign * price)
+    if through:
+        return min(size - volume, -through)
+    later = [each for each in after[2 * side : 2 * side + 2].T.tolist() if each[0] > 0]
+    if later and sign * price >= sign * later[-1][0]:
+        return min(size - volume, sum(shown for shown_at, shown in later if shown_at == price))
+    return size - volume
+
+
 def _see(sides: list["_Side"], sightings: np.ndarray) -> None:
     for number, side in enumerate(sides):
         time = sightings[:, 0]
