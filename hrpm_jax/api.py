@@ -18,7 +18,7 @@ from hrpm_jax.execution.agents.training_set import TrainingSet
 from hrpm_jax.execution.baselines import Twap
 from hrpm_jax.execution.env import Child, Order
 from hrpm_jax.execution.episodes import OrderEnv
-from hrpm_jax.execution.live import LimitOrder, LiveExecutor
+from hrpm_jax.execution.live import Instruction, LimitOrder, LiveExecutor, LiveOrder
 from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.market.matching import MARKET
 from hrpm_jax.market.tape import Book, Tape
@@ -44,8 +44,10 @@ __all__ = [
     "Child",
     "DataSettings",
     "Executor",
+    "Instruction",
     "LimitOrder",
     "LiveExecutor",
+    "LiveOrder",
     "Memoryless",
     "Order",
     "OrderEnv",
