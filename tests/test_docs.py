@@ -40,6 +40,11 @@ def test_python_examples(tmp_path):
     assert "low_volatility" in (tmp_path / "runs" / "first" / "report.html").read_text()
 
 
+def test_the_live_page_runs_by_itself(tmp_path):
+    script = "\n".join(code for _, code in blocks("python", [ROOT / "docs" / "live.md"]))
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [
