@@ -1,7 +1,8 @@
 """The executor against the rules on held-out blocks of days.
 
 `walk-forward` trains on the days before each of the last blocks of the training and validation days, and
-never touches the test days. `blocks` holds out each block of all the days in turn, for small data sets.
+never touches the test days. `blocks` holds out each block of all the days in turn, for small data sets. The rows are
+kept in `--out`, and `--pool` takes several such folders, one for each market, and gives their mean instead.
 """
 
 import tempfile
@@ -11,16 +12,19 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import tyro
 
 from hrpm_jax.config import Settings
 from hrpm_jax.report.console import say, show_table
-from hrpm_jax.report.tables import columns_of, execution_table, in_order
-from hrpm_jax.stats.intervals import mean_by_days
-from hrpm_jax.workflows.executor import train_executor
-from hrpm_jax.workflows.pretrain import compare_executors
+from hrpm_jax.report.scores import MARKOUT, RULES, SHORTFALL, Scores
+from hrpm_jax.report.tables import execution_table
+from hrpm_jax.workflows.comparison import compare_executors
+from hrpm_jax.workflows.executor import read_executor, train_executor
 from hrpm_jax.workflows.samples import draw_samples
 from hrpm_jax.workflows.study import Study
+
+ROWS = "held_out.parquet"
 
 
 def fold_days(study, scheme, folds):
@@ -39,52 +43,56 @@ def held_out(study, scheme, folds):
         with tempfile.TemporaryDirectory() as folder:
             fold = replace(study, settings=replace(study.settings, out=Path(folder)))
             samples = draw_samples(fold, parts)
-            tables.append(compare_executors(fold, train_executor(fold, samples).best, samples))
+            train_executor(fold, samples)
+            saved = read_executor(Path(folder))
+            networks = {"bdq": saved.networks["bdq"], "deployed": {study.settings.seed: saved.executor}}
+            tables.append(compare_executors(saved._replace(networks=networks), samples.test))
     return pa.concat_tables(tables).sort_by("seed")
 
 
+def gaps_to_best_rule(execution):
+    """The rule that was best in hindsight, and by how much more the network cost, in markout and in shortfall."""
+    scores = Scores.of(execution)
+    best = min(RULES, key=lambda name: scores.mean(name, MARKOUT))
+    return best, np.array([scores.saving(best, "bdq", column) for column in (MARKOUT, SHORTFALL)])
+
+
+def say_gaps(rule, gaps):
+    for column, (mean, low, high) in zip(("markout", "shortfall"), gaps, strict=True):
+        say(f"bdq less {rule}, {column}: {mean:+.2f} [{low:+.2f}, {high:+.2f}]")
+
+
 def summarise(execution):
-    data = columns_of(execution)
+    rows = execution.group_by(["executor", "seed"], use_threads=False).aggregate([(MARKOUT, "mean")]).to_pylist()
+    for name in dict.fromkeys(row["executor"] for row in rows):
+        seeds = [row[f"{MARKOUT}_mean"] for row in rows if row["executor"] == name]
+        say(f"Markout of {name}: {np.mean(seeds):.2f}" + f", by seed {np.round(seeds, 2)}" * (len(seeds) > 1))
+    say_gaps(*gaps_to_best_rule(execution))
 
-    def by_seed(executor, column):
-        own = data["executor"] == executor
-        return data[column][own].reshape(len(set(data["seed"][own])), -1)
 
-    def mean(executor, column="markout_bps", also=True):
-        return data[column][(data["executor"] == executor) & also].mean()
-
-    rules = [name for name in in_order(data["executor"]) if name != "bdq"]
-    best = min(rules, key=mean)
-    by_size = np.mean(
-        [min(mean(rule, also=data["size_adv"] == size) for rule in rules) for size in in_order(data["size_adv"])]
-    )
-    seeds = ", ".join(f"{mean('bdq', also=data['seed'] == seed):.2f}" for seed in in_order(data["seed"]))
-    say(f"Markout: bdq {mean('bdq'):.2f} (by seed {seeds}), twap {mean('twap'):.2f}, {best} {mean(best):.2f}.")
-    say(f"The best rule at each size, chosen in hindsight, gives {by_size:.2f}.")
-    for rule in ("twap", best):
-        for column in ("markout_bps", "shortfall_bps"):
-            estimate = mean_by_days(by_seed("bdq", column) - by_seed(rule, column), by_seed(rule, "date")[0])
-            say(f"bdq less {rule}, {column}: {estimate.mean:+.2f} [{estimate.low:+.2f}, {estimate.high:+.2f}]")
-    own = data["shortfall_bps"][data["executor"] == "bdq"].reshape(
-        len(set(data["seed"])), -1, 2, len(set(data["size_adv"]))
-    )
-    gaps = own - data["shortfall_bps"][data["executor"] == "twap"].reshape(own.shape[1:])
-    together, single = (each.std(axis=1, ddof=1).mean() for each in (gaps.mean(axis=2), gaps))
-    say(
-        f"Standard deviation over stock-days of the shortfall gap to twap: {together:.2f} "
-        f"with the sides together, {single:.2f} for single orders."
-    )
+def pool(folders):
+    """Markets weigh alike and are independent, so their intervals add in squares."""
+    gaps = np.array([gaps_to_best_rule(pq.read_table(folder / ROWS))[1] for folder in folders])
+    mean, reach = gaps[..., 0].mean(axis=0), np.linalg.norm(gaps[..., 2] - gaps[..., 0], axis=0) / len(gaps)
+    say_gaps("each market's best rule", zip(mean, mean - reach, mean + reach, strict=True))
 
 
 @dataclass(frozen=True)
 class Arguments(Settings):
     scheme: Literal["walk-forward", "blocks"] = "walk-forward"
     folds: int = 3
+    pool: tuple[Path, ...] = ()
+    out: Path = Path("runs/folds")
 
 
 if __name__ == "__main__":
     arguments = tyro.cli(Arguments, description=__doc__)
     settings = Settings(**{field.name: getattr(arguments, field.name) for field in fields(Settings)})
-    execution = held_out(Study.open(settings), arguments.scheme, arguments.folds)
-    show_table(*execution_table(execution, "held-out"))
-    summarise(execution)
+    if arguments.pool:
+        pool(arguments.pool)
+    else:
+        execution = held_out(Study.open(settings), arguments.scheme, arguments.folds)
+        settings.out.mkdir(parents=True, exist_ok=True)
+        pq.write_table(execution, settings.out / ROWS)
+        show_table(*execution_table(execution, "held-out"))
+        summarise(execution)

@@ -28,7 +28,7 @@ def result(study, samples, learner, updates, seed):
             "replay": {"updates": updates},
         }
         study = replace(study, settings=override(study.settings, changes | {"out": folder, "seed": seed, "seeds": 1}))
-        curve = train_executor(study, samples).curve
+        curve = train_executor(study, samples)
     return curve.seconds[-1], -curve.chosen_score[0]
 
 

@@ -2,12 +2,10 @@
 
 import time
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 import tyro
-from flax import struct
 
 from benchmarks.timing import report
 from hrpm_jax.config import ExecutionSettings
@@ -21,23 +19,9 @@ CALLS = 40
 """Timed at each end of the day, from step 5 on and up to 5 steps before the close."""
 
 
-@struct.dataclass
-class Averaged:
-    """The mean of several networks' orders, which stands for a heavier executor."""
-
-    members: tuple[Any, ...]
-
-    def observe(self, tape, side, order):
-        return [member.observe(tape, side, order) for member in self.members]
-
-    def act(self, seen, book, order, step, remaining):
-        children = [each.act(own, book, order, step, remaining) for each, own in zip(self.members, seen, strict=True)]
-        return children[0]._replace(quantity=sum(child.quantity for child in children) / len(children))
-
-
-def network(seed):
+def network(seeds):
     policy = Policy.of(ExecutionSettings())
-    return Bdq(policy, policy.init(jax.random.PRNGKey(seed), 1))
+    return Bdq(policy, jax.vmap(lambda key: policy.init(key, 1))(jax.random.split(jax.random.PRNGKey(0), seeds)))
 
 
 def feed(steps):
@@ -82,8 +66,8 @@ def row_of(name, executor, step_seconds, days):
 def main(step_seconds: tuple[int, ...] = (30, 1), days: int = 15, json: Path | None = None):
     executors = {
         "pegged": Pegged(Schedule.of(ExecutionSettings())),
-        "network": network(0),
-        "5 networks": Averaged(tuple(map(network, range(5)))),
+        "network": network(1),
+        "5 networks": network(5),
     }
     rows = [row_of(*each, seconds, days) for seconds in step_seconds for each in executors.items()]
     headings = {"first begin": "begin", "first call": "first", "from step 5": "early", "to the close": "late"}

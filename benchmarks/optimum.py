@@ -14,11 +14,11 @@ import numpy as np
 from flax import struct
 
 from hrpm_jax.config import Settings, override
-from hrpm_jax.execution.agents.bdq import Bdq
+from hrpm_jax.execution.agents.bdq import Bdq, Policy
 from hrpm_jax.execution.agents.grid import GridLearner
 from hrpm_jax.execution.agents.replay import ReplayLearner
 from hrpm_jax.execution.agents.training_set import TrainingSet
-from hrpm_jax.execution.baselines import Twap
+from hrpm_jax.execution.baselines import BySize, Twap
 from hrpm_jax.execution.env import Child, ExecutionParams, Order
 from hrpm_jax.execution.evaluate import over_tapes
 from hrpm_jax.execution.rollout import rollout
@@ -47,7 +47,8 @@ SETTINGS = override(
             "learning_rate": 0.01,
             "weight_decay": 0.05,
             "grid_points": 16,
-            "windows": 64,
+            "grid_samples": 8,
+            "windows": 32,
             "updates": 1000,
         },
         "replay": {"updates": 30_000, "learning_rate": 0.002},
@@ -130,23 +131,24 @@ def trial(executor, tapes):
     return markout, leaning / taken
 
 
+def trained(learner, settings, training_set, pegged):
+    """One seed that starts from the tuned rule, with its checkpoint chosen as `pretrain` chooses it."""
+    rule = BySize(training_set.sizes, jax.tree.map(lambda field: np.asarray(field)[None], pegged))
+    training_set = training_set.under(Policy.of(settings.execution, rule))
+    own, build = (settings.execution, GridLearner) if learner == "grid" else (settings.replay, ReplayLearner)
+    with tempfile.TemporaryDirectory() as folder:
+        course = Course(Path(folder) / "executor.npz", [0], check_updates(own.updates, 10), 1.0, {}, trials=Trials())
+        return Bdq(training_set.policy, train_cohort(lambda _: [build.of(own, training_set)], course).best)
+
+
 def learned(learner, drift):
     training_set = TrainingSet.of(SETTINGS, market(2000, drift, 0), market(500, drift, 1), PARAMS, 1)
-    own, build = (SETTINGS.execution, GridLearner) if learner == "grid" else (SETTINGS.replay, ReplayLearner)
-    with tempfile.TemporaryDirectory() as folder:
-        marks = check_updates(own.updates, 10)
-        best = train_cohort(
-            lambda _: [build.of(own, training_set)],
-            Course(Path(folder) / "executor.npz", [0], marks, 1.0, {}, trials=Trials()),
-        ).best
-    return Bdq(training_set.policy, jax.tree.map(lambda field: field[0], best))
+    return trained(learner, SETTINGS, training_set, tuned(drift)["pegged"])
 
 
-def passive(drift):
-    return jax.tree.map(
-        lambda field: field[0],
-        tuned_rules(market(500, drift, 0), np.float32([SIZE]), PARAMS, Schedule.of(SETTINGS.execution))["passive"],
-    )
+def tuned(drift):
+    rules = tuned_rules(market(500, drift, 0), np.float32([SIZE]), PARAMS, Schedule.of(SETTINGS.execution))
+    return jax.tree.map(lambda field: field[0], rules)
 
 
 def judge(executor, drift):
@@ -159,7 +161,7 @@ def judge(executor, drift):
 if __name__ == "__main__":
     for drift in (2, 0):
         exact, optimal = solve(drift)
-        executors = {"optimum": optimal, "twap": Twap(), "passive": passive(drift)}
+        executors = {"optimum": optimal, "twap": Twap(), **{name: tuned(drift)[name] for name in ("passive", "pegged")}}
         executors |= {name: learned(name, drift) for name in ("grid", "replay")}
         rows = [
             [name, *map(format, judge(executor, drift), (".3f", ".1%", ".1%"))] for name, executor in executors.items()

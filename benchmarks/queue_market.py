@@ -24,7 +24,8 @@ import numpy as np
 from flax import struct
 
 from benchmarks import optimum
-from hrpm_jax.config import override
+from hrpm_jax.config import Settings, override
+from hrpm_jax.execution.agents.training_set import TrainingSet
 from hrpm_jax.execution.baselines import Blind, Twap, within_band
 from hrpm_jax.execution.env import ExecutionParams, Order
 from hrpm_jax.execution.evaluate import over_tapes
@@ -59,6 +60,18 @@ DEPTH = 1
 SIZE = QUANTITY / (STEP_VOLUME * STEPS)
 PARAMS = ExecutionParams(jnp.int32(0), jnp.int32(MARK_STEPS), jnp.float32(1), STEPS, keep_queue=True)
 SETTINGS = override(optimum.SETTINGS, {"execution": {"sizes": [SIZE], "band": BAND}})
+THOROUGH = {
+    "grid_points": 10,
+    "grid_places": 3,
+    "grid_samples": 4,
+    "grid_lookahead": 2,
+    "head_width": 64,
+    "windows": 16,
+    "updates": 10_000,
+    "weight_decay": 0,
+    "exact_mark_minutes": 0.5,
+}
+"""The grid learner's settings for coming near the optimum. A training takes about ten minutes on one core."""
 SCHEDULE = Schedule.of(SETTINGS.execution)
 
 _SLACK = int(BAND * QUANTITY)
@@ -264,6 +277,13 @@ def place_blind(signal):
     return min(candidates, key=lambda executor: trial(executor, tapes)[0].mean())
 
 
+def learned(signal, days=20_000, learner="grid", settings=SETTINGS, **execution):
+    """Trained on orders of the one size that is judged."""
+    settings = override(settings, {"execution": {"sizes": [SIZE], **execution}})
+    training_set = TrainingSet.of(settings, market(days, signal, 0), market(days // 4, signal, 1), PARAMS, 1)
+    return optimum.trained(learner, settings, replace(training_set, size_range=jnp.full(2, SIZE)), pegged(signal))
+
+
 class Verdict(NamedTuple):
     markout: float
     saving: float
@@ -308,6 +328,9 @@ if __name__ == "__main__":
                 rules(signal, keep_queue=False)["pegged"], signal, params=replace(PARAMS, keep_queue=False)
             ),
             "twap": judge(Twap(), signal),
+            "grid, default settings": judge(learned(signal, settings=Settings()), signal),
+            "replay, default settings": judge(learned(signal, learner="replay", settings=Settings()), signal),
+            "grid, thorough": judge(learned(signal, **THOROUGH), signal),
         }
         show_table(
             f"Queue market with {'a' if signal else 'no'} signal. The optimum's expected markout is {exact:.4f}.",

@@ -104,11 +104,11 @@ class Kernels:
 
     def grid(self, episodes=64):
         seeds = -(-episodes // 4096)
-        windows = max(1, episodes // seeds // SETTINGS.execution.grid_points)
+        windows = max(1, episodes // seeds // SETTINGS.execution.grid_samples)
         learner = GridLearner.of(replace(SETTINGS.execution, windows=windows), self.training_set)
         updates, in_flight = max(1, 160 // max(windows, 8)), seeds * learner.footprint.episodes
         row, state = self._train("learner_states", "state, all actions", learner, seeds, updates, self.steps, in_flight)
-        self.network = self.network or Bdq(
+        self.network = self.network or Bdq.of(
             self.training_set.policy, jax.tree.map(lambda field: np.asarray(field)[0], state.params)
         )
         return row
@@ -142,7 +142,8 @@ class Kernels:
 
     def policy(self, episodes, shared=256):
         row = self.orders("policy_steps" + f"_{shared}_to_a_tape" * (shared != 256), self.network, episodes, shared)
-        weights = {name: 2 * layer["kernel"].size for name, layer in self.network.params["params"].items()}
+        layers = self.network.params["params"].items()
+        weights = {name: sum(2 * leaf.size for leaf in jax.tree.leaves(own) if leaf.ndim == 4) for name, own in layers}
         return row | {"useful_flop": weights.pop("encoder") / shared + sum(weights.values())}
 
     def ledger(self, episodes):

@@ -1,11 +1,13 @@
 """The Python API. docs/python.md has an example of each part."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import pyarrow as pa
 
 from hrpm_jax import config
 from hrpm_jax.allocation.arena import Arena
@@ -19,16 +21,18 @@ from hrpm_jax.execution.baselines import Twap
 from hrpm_jax.execution.env import Child, Order
 from hrpm_jax.execution.episodes import OrderEnv
 from hrpm_jax.execution.live import Instruction, LimitOrder, LiveExecutor, LiveOrder
+from hrpm_jax.execution.rewards import StepOutcome
 from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.market.matching import MARKET
 from hrpm_jax.market.tape import Book, Tape
 from hrpm_jax.runs.folder import check_stage, read_stages
+from hrpm_jax.workflows import evaluate as evaluation
 from hrpm_jax.workflows.allocators import cost_curves
 from hrpm_jax.workflows.audit import audit
 from hrpm_jax.workflows.backtest import backtest
 from hrpm_jax.workflows.executor import read_executor
 from hrpm_jax.workflows.importing import import_bars, import_books
-from hrpm_jax.workflows.inherit import inherited
+from hrpm_jax.workflows.inherit import evaluating, executor_folder, inherited
 from hrpm_jax.workflows.orders import orders
 from hrpm_jax.workflows.pretrain import pretrain
 from hrpm_jax.workflows.run import run
@@ -55,11 +59,13 @@ __all__ = [
     "Past",
     "PortfolioEnv",
     "Settings",
+    "StepOutcome",
     "Study",
     "Tape",
     "UserError",
     "audit",
     "backtest",
+    "evaluate",
     "import_bars",
     "import_books",
     "in_proportion",
@@ -92,23 +98,29 @@ def load_data(settings: Settings) -> Study:
     return Study.open(settings)
 
 
-def load_executor(out: Path | str) -> LiveExecutor:
-    """The trained executor that a run uses. It needs none of the run's data."""
-    allocator = read_stages(Path(out)).get("allocator")
-    saved = read_executor(Path((allocator and allocator["settings"]["executor"]) or out))
+def evaluate(run: Path | str, /, executors: Mapping[str, Executor] | None = None, **changes: Any) -> pa.Table:
+    """Score a run's executors, and your own, on other `books`, into `out`. The changes are as for `settings`."""
+    return evaluation.evaluate(config.override(evaluating(Path(run)), changes), executors)
+
+
+def load_executor(out: Path | str, executor: str | Executor | None = None) -> LiveExecutor:
+    """What a run deploys, or else a tuned rule by name, or an executor of your own. It needs none of the run's data."""
+    allocator, saved = read_stages(Path(out)).get("allocator"), read_executor(executor_folder(Path(out)))
     check_stage(Path(out), "allocator", {"executor": saved.fingerprint})
-    executor, stage = saved
-    own, symbols = stage["settings"], tuple(stage["symbols"]) * stage["settings"]["execution"]["per_stock"]
+    stage, own = saved.stage, saved.stage["settings"]
     working = (allocator or stage)["settings"]["execution"]  # as the run's backtest has them
+    chosen = "pegged" if executor is None and saved.deploys_rule else executor
+    reads_columns = own["execution"].get("features") if chosen is None else not isinstance(chosen, str)
     return LiveExecutor(
-        jax.device_put(executor),
+        jax.device_put(saved.executor if chosen is None else saved.rule(chosen) if isinstance(chosen, str) else chosen),
         own["data"]["step_seconds"],
         stage["steps"],
         stage["levels"],
         own["market"]["lot"],
-        symbols,
+        tuple(stage["symbols"]) if chosen is None and own["execution"]["per_stock"] else (),
         working["keep_queue"],
         working.get("max_participation"),
+        tuple(own["data"].get("book_columns", ())) if reads_columns else (),
     )
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from hrpm_jax.errors import SettingsError, UserError
 COMMANDS = {
     "run": "Pre-train the executor, train the allocator and backtest, in turn.",
     "pretrain": "Train the executor, and compare it with the rules on test days.",
+    "evaluate": "Score the executors of the run at --run DIR on other --books, to monitor or transfer them.",
     "train": "Train the allocator on the executor's costs.",
     "backtest": "Follow every strategy through the test days, with the executor working each order.",
     "audit": "Check a trained run for look-ahead. The status is 1 if there is any.",
@@ -66,6 +68,8 @@ def _config_file(words: list[str]) -> tuple[Path | None, list[str]]:
 
 def _workflow(command: str, words: list[str]) -> int:
     file, words = _config_file(words)
+    if command == "evaluate":
+        words = [re.sub(r"^--run(?==|$)", "--executor", word) for word in words]
 
     def parse(base: Settings) -> Settings:
         default = config.load(file, base) if file else base
@@ -83,7 +87,7 @@ def _workflow(command: str, words: list[str]) -> int:
     if command == "audit":
         return int(any(finding.changed for finding in result))
     if hosts.is_writer():
-        print(f"The run's files are in {settings.out}")
+        print(f"The {'evaluation' if command == 'evaluate' else 'run'}'s files are in {settings.out}")
     return 0
 
 

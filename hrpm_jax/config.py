@@ -21,6 +21,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=10**8)]
 Width = Annotated[int, Field(ge=1, le=4096)]
+ImportPath = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+(\(.*\))?$", max_length=2000)]
 Sizes = Annotated[
     tuple[Annotated[float, Field(gt=0, le=1)], ...],
     Field(min_length=1, max_length=64),
@@ -302,23 +303,37 @@ class ExecutionSettings(_Section):
     history: Annotated[int, Field(ge=1, le=86_400)] = 16
     """Past steps whose books and trades the network sees, beside the present book."""
     encoder_width: Width = 8
-    """Units in the market encoder, which runs once a step."""
+    """Units in the built-in market encoder, which runs once a step."""
     head_width: Width = 32
-    """Units in the head, which runs once a step for each order."""
+    """Units in the built-in head, which runs once a step for each order."""
+    encoder: ImportPath | None = None
+    """Your own flax module in place of the market encoder, as MODULE:CLASS or MODULE:CLASS(width=16)."""
+    head: ImportPath | None = None
+    """Your own flax module in place of the head."""
+    features: ImportPath | None = None
+    """Your own function of a tape, whose features the network sees beside ours, as MODULE:FUNCTION."""
+    reward: ImportPath | None = None
+    """Your own function of a step, which training and validation maximise in place of minus the markout."""
     per_stock: bool = False
     """Train a network for each stock and side, as the paper does, instead of one for all."""
     learner: Literal["grid", "replay"] = "grid"
     """`grid` learns every action at every private state at once. `replay` is the paper's learner."""
-    updates: Count = 400
+    updates: Count = 800
     """The grid learner's gradient steps."""
-    learning_rate: Positive = 3e-3
+    learning_rate: Positive = 0.015
     """The grid learner's peak step size."""
-    weight_decay: NonNegative = 0.5
+    weight_decay: NonNegative = 0.1
     """The grid learner's AdamW weight decay."""
-    windows: Width = 8
+    windows: Width = 4
     """Trading windows in one of the grid learner's steps."""
-    grid_points: Annotated[int, Field(ge=2, le=64)] = 8
+    grid_points: Annotated[int, Field(ge=2, le=64)] = 4
     """Quantities left, across the band, at each step of those windows."""
+    grid_places: Annotated[int, Field(ge=1, le=16)] = 2
+    """Places in each of the first two queues, for each of those quantities."""
+    grid_samples: Annotated[int, Field(ge=1, le=256)] = 2
+    """Private states drawn at each step, at which every action gets a target."""
+    grid_lookahead: Annotated[int, Field(ge=0, le=8)] = 0
+    """Steps for which a target follows the policy before it reads the grid. Each makes it more exact, and slower."""
     discount: Fraction = 1.0
     """Discount per step. At 1, costs add up."""
     mark_minutes: Positive = 5.0
@@ -326,7 +341,7 @@ class ExecutionSettings(_Section):
     exact_mark_minutes: Positive = 1.5
     """How much of that move is taken as recorded. The rest is replaced by its forecast, to cut noise."""
     evidence: Annotated[float, Field(ge=0, le=6)] = 1.0
-    """Standard errors by which training must beat the schedule on validation days, over all checks together."""
+    """Standard errors by which training must beat the tuned `pegged` on validation days, over all checks together."""
     sizes: Sizes = (0.001, 0.01, 0.05)
     """Order sizes on which executors are compared, as fractions of daily volume."""
     shard_steps: Annotated[int, Field(ge=1, le=10**10)] = 2_000_000

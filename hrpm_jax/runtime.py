@@ -5,7 +5,7 @@ import os
 import platformdirs
 
 _MOST_CPU_DEVICES = 8
-"""Each holds its own copy of the bars, and a training step has eight windows."""
+"""Each holds its own copy of the bars, and a training step has only a few windows."""
 
 
 def cores() -> int:

@@ -9,6 +9,8 @@ import numpy as np
 
 from hrpm_jax import api, hosts
 from hrpm_jax.execution.agents.grid import GridLearner
+from hrpm_jax.execution.schedule import Schedule
+from hrpm_jax.execution.tuning import blank_rules
 from hrpm_jax.workflows.executor import executor_learners
 from hrpm_jax.workflows.samples import Sample, draw_samples
 
@@ -26,7 +28,8 @@ if __name__ == "__main__":
     )
     study, loaded, tapes = api.load_data(settings), [], Sample.tapes
     Sample.tapes = lambda sample: loaded.append(len(sample)) or tapes(sample)
-    (learner,) = executor_learners(study, draw_samples(study))(0)
+    rules = blank_rules(3, Schedule.of(study.settings.execution))
+    (learner,) = executor_learners(study, draw_samples(study), [(study.settings, rules)])(0)
     state = learner.init(jax.random.PRNGKey(0))
     state = state._replace(
         params=jax.tree.map(lambda field: field + 0.1 * jax.random.normal(state.key, field.shape), state.params)

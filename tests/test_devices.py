@@ -16,6 +16,8 @@ from hrpm_jax import api, devices, hosts
 from hrpm_jax.config import MachineSettings
 from hrpm_jax.data.builtin import bars_from_returns
 from hrpm_jax.errors import SettingsError
+from hrpm_jax.execution.schedule import Schedule
+from hrpm_jax.execution.tuning import blank_rules
 from hrpm_jax.rl.cohort import Cohort
 from hrpm_jax.workflows.executor import executor_learners
 from hrpm_jax.workflows.samples import draw_samples
@@ -39,7 +41,8 @@ def test_a_grid_too_large_is_refused_with_an_estimate_before_anything_is_written
 
 def test_the_estimate_covers_what_the_compiler_allocates_however_many_windows():
     study = api.load_data(api.settings(execution={"simulated_days": 4, "windows": 64, "grid_points": 32}))
-    (learner,) = executor_learners(study, draw_samples(study))(0)
+    rules = blank_rules(3, Schedule.of(study.settings.execution))
+    (learner,) = executor_learners(study, draw_samples(study), [(study.settings, rules)])(0)
     cohort = Cohort.of([learner], [0])
     used = Cohort.advance.lower(cohort, jax.eval_shape(cohort.init), 1).compile().memory_analysis().temp_size_in_bytes
     assert used < learner.footprint.working < 4 * used

@@ -9,7 +9,8 @@ from flax import struct
 from gymnasium.utils.env_checker import check_env
 
 from hrpm_jax import api
-from hrpm_jax.execution.actions import Actions, guarded
+from hrpm_jax.execution.actions import Actions
+from hrpm_jax.execution.baselines import within_band
 from hrpm_jax.execution.evaluate import evaluate
 from hrpm_jax.gym import ExecutionEnv
 
@@ -19,8 +20,7 @@ KEYS = jax.random.split(jax.random.PRNGKey(0), 16)
 @pytest.fixture(scope="module")
 def data():
     free = {"session_minutes": 5, "commission": 0.01, "pace_charge": 0, "size_charge": 0}
-    # With a band of exactly one step's share, rounding would decide whether the first step is behind it.
-    execution = {"simulated_days": 8, "band": 0.15}
+    execution = {"simulated_days": 8}
     return api.load_data(api.settings(market=free, execution=execution, portfolio={"eta": 0}))
 
 
@@ -42,7 +42,7 @@ class RestsAtTheTouch:
 
     def act(self, seen, book, order, step, remaining):
         plan = self.actions.schedule.plan(order, step, remaining)
-        return guarded(book.bids.price[0], self.actions.multiples[2] * plan.pace, book, plan)
+        return within_band(book.bids.price[0], self.actions.multiples[2] * plan.pace, plan)
 
 
 def test_an_orders_rewards_add_up_to_its_markout_and_stop_at_the_end(data):
@@ -57,6 +57,42 @@ def test_an_orders_rewards_add_up_to_its_markout_and_stop_at_the_end(data):
         -rewards.sum(axis=1), costs.markout_bps[state.spec.tape, state.spec.side, size], atol=0.01
     )
     assert done[:, 10:].all() and not done[:, 0].any() and not rewards[:, 11:].any()
+
+
+def weighted(weights, observation):
+    """Every feature bears on the action."""
+    return (weights @ observation).argmax(axis=1)
+
+
+def pricing(weights, observation, book, resting):
+    price = jnp.where(resting.size > 0, resting.price, book.bids.price[0])
+    return api.Child(price, 1.0 + 50 * weighted(weights, observation)[0])
+
+
+@pytest.mark.parametrize("kind", ["numbers", "child", "on the host"])
+def test_a_policy_as_an_executor_costs_what_it_earned_in_the_environment(data, kind):
+    env = api.order_env(data)
+    weights = np.random.default_rng(0).normal(size=(2, 7, len(env.reset(KEYS[0])[1]))).astype(np.float32)
+
+    def episode(env, key):
+        def step(carried, _):
+            state, seen = carried
+            given = (env.book(state), env.resting(state)) * (kind == "child")
+            *after, reward, _ = env.step(state, (pricing if given else weighted)(jnp.asarray(weights), seen, *given))
+            return tuple(after), reward
+
+        (state, _), rewards = jax.lax.scan(step, env.reset(key), length=env.episode_length)
+        return state.spec, rewards.sum()
+
+    executor = {
+        "numbers": env.executor(weighted, weights),
+        "child": env.executor(pricing, weights, sees_book=True),
+        "on the host": env.executor(lambda rows: np.einsum("baf,rf->rba", weights, rows).argmax(axis=2), on_host=True),
+    }[kind]
+    (spec, earned), tapes = jax.jit(jax.vmap(episode, (None, 0)))(env, KEYS), env.training_set.batch.tape
+    costs = evaluate(executor, tapes, data.sizes, data.execution_params).markout_bps
+    size = np.abs(np.log((spec.order.quantity / 10 / tapes.step_volume[spec.tape])[:, None] / data.sizes[None]))
+    np.testing.assert_allclose(-earned, costs[spec.tape, spec.side, size.argmin(axis=1)], rtol=1e-4, atol=0.01)
 
 
 def test_any_child_is_an_action_and_its_place_can_be_read(data):

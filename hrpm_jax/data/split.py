@@ -17,18 +17,24 @@ class Split(NamedTuple):
     test: range
 
 
+def _after(dates: np.ndarray, date: datetime.date) -> int:
+    return int(np.searchsorted(dates, np.datetime64(date), side="right"))
+
+
+def days_between(dates: np.ndarray, settings: SplitSettings) -> range:
+    """From `split.start` to `split.end`, which by default is every day."""
+    start = int(np.searchsorted(dates, np.datetime64(settings.start))) if settings.start else 0
+    return range(start, _after(dates, settings.end) if settings.end else len(dates))
+
+
 def split_days(dates: np.ndarray, settings: SplitSettings) -> Split:
     """Split by the dates given. Boundaries that are not given keep the proportions 60, 15 and 25."""
-
-    def after(date: datetime.date) -> int:
-        return int(np.searchsorted(dates, np.datetime64(date), side="right"))
-
-    start = int(np.searchsorted(dates, np.datetime64(settings.start))) if settings.start else 0
-    end = after(settings.end) if settings.end else len(dates)
-    train_end = after(settings.train_end) if settings.train_end else start + round(0.6 * (end - start))
+    days = days_between(dates, settings)
+    start, end = days.start, days.stop
+    train_end = _after(dates, settings.train_end) if settings.train_end else start + round(0.6 * (end - start))
     validation_end = train_end + round(0.375 * (end - train_end))
     if settings.validation_end:
-        validation_end = after(settings.validation_end)
+        validation_end = _after(dates, settings.validation_end)
         train_end = train_end if settings.train_end else start + round(0.8 * (validation_end - start))
     split = Split(range(start, train_end), range(train_end, validation_end), range(validation_end, end))
     require_days(split, dates, (2, 1, 1), "the executor")

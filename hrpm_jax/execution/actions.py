@@ -1,51 +1,113 @@
-"""What the network's discrete actions mean."""
+"""What the network's discrete actions mean.
 
+In each step it has an order that rests and one that crosses the spread. Each has a branch for its price and one for
+its quantity. Arrays have the actions on their first axis, and after that the shape of the states.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from hrpm_jax.config import ExecutionSettings
-from hrpm_jax.execution.env import Child
+from hrpm_jax.execution.baselines import overdue, within_band
+from hrpm_jax.execution.env import Child, rounded_up
+from hrpm_jax.execution.ladder import ladder_prices, resting_prices
 from hrpm_jax.execution.schedule import Plan, Schedule
-from hrpm_jax.market.matching import MARKET
+from hrpm_jax.market.matching import Resting
 from hrpm_jax.market.tape import Book
 
-REACH = 3
-"""Price actions run from this level of the own side to this level of the opposite one."""
+FOLLOW, NOTHING, KEEP = 0, 1, 2
+"""A price branch starts with these: do as the rule does, have no order, or leave the resting order alone."""
+RESTING_LADDER, CROSSING_LADDER = KEEP + 1, NOTHING + 1
+"""Where the ladder's prices start in each price branch."""
+_NEAR_ENOUGH = (0.8, 1.12)
+"""As multiples of the size that rests. Amending by less would send many more messages for next to nothing."""
+_LAST_BLOCK = 0.1
+"""What may fall due at the deadline, in step volumes."""
 
 
-def resting_prices(count: int) -> int:
-    """How many of `count` price actions lie short of the opposite touch."""
-    return int((np.linspace(-REACH, REACH, count) < 1 - 1e-9).sum())
+class Branches(NamedTuple):
+    """Something for each branch."""
+
+    resting_price: Any
+    resting_quantity: Any
+    crossing_price: Any
+    crossing_quantity: Any
 
 
-def _rungs(book: Book) -> list[Array]:
-    bids, asks = book.bids.price, book.asks.price
-    inside = jnp.where(asks[0] - bids[0] > 1.5 * book.tick, bids[0] + book.tick, bids[0])
-    return [*(bids[level] for level in reversed(range(REACH))), inside, *(asks[level] for level in range(REACH))]
+def first_best(scores: Float[Array, " action *state"]) -> Int[Array, "*state"]:
+    """`argmax` over the actions, in a form that XLA vectorises."""
+    return jnp.where(scores == scores.max(axis=0), _numbers(scores), len(scores) - 1).min(axis=0)
 
 
-def _between(rungs: list[Array], rung: int, part: Array | float, tick: Array) -> Array:
-    return rungs[rung] + jnp.floor(part * (rungs[rung + 1] - rungs[rung]) / tick + 1e-2) * tick
+def pick(values: Float[Array, " action *state"], action: Int[Array, "*state"]) -> Float[Array, "*state"]:
+    """Each state's value at its action, with no gather."""
+    return jnp.where(_numbers(values) == action, values, 0).sum(axis=0)
 
 
-def ladder_price(book: Book, position: Float[Array, "*action"]) -> Float[Array, "*action"]:
-    """The limit price at -3 to -1 (bids, to the touch), 0 (a tick better, if it fits) or 1 to 3 (asks).
+def _numbers(values: Array) -> Array:
+    return jax.lax.broadcasted_iota(jnp.int32, values.shape, 0)
 
-    Positions in between round down to the tick.
-    """
-    rungs = _rungs(book)
-    price = rungs[-1]
-    for rung in reversed(range(2 * REACH)):
-        part = position - (rung - REACH)
-        price = jnp.where(part < 1, _between(rungs, rung, part, book.tick), price)
-    return price
+
+class Options(NamedTuple):
+    """What can be sent in a state."""
+
+    plan: Plan
+    overdue: Array
+    """The lots that must go to market whatever is chosen."""
+    resting: Resting
+    rule: Child
+    """What the tuned rule would send."""
+    prices: Float[Array, " price *state"]
+    """The ladder's that rest."""
+    offered: Float[Array, " price *state"]
+    """The lots shown up to each of its others."""
+    sizes: Float[Array, " quantity *state"]
+
+    def held(self, price: Array, lots: Array) -> Array:
+        """The lots to rest at a price. An order that is there already is left alone if its size is near enough."""
+        size, (least, most) = self.resting.size, _NEAR_ENOUGH
+        return jnp.where((price == self.resting.price) & (lots > least * size) & (lots < most * size), size, lots)
+
+    def resting_orders(self, lots: Array) -> tuple[Array, Array]:
+        """The price and size of each action of the resting price branch, for a quantity."""
+        return (
+            _joined([self.rule.limit_price, 0.0, self.resting.price], self.prices),
+            _joined([self.rule.quantity, 0.0, self.resting.size], self.held(self.prices, lots)),
+        )
+
+    def crossing_orders(self, lots: Array) -> Array:
+        """What each action of the crossing price branch takes, for a quantity."""
+        return _joined([self.rule.market_quantity, 0.0], jnp.minimum(self.offered, lots))
+
+    def child(self, price: Array, size: Array, crossed: Array) -> Child:
+        """Both orders, within the band."""
+        child = within_band(price, size, self.plan, jnp.maximum(crossed, self.overdue))
+        return Child(child.limit_price, jnp.floor(child.quantity), rounded_up(child.market_quantity))
+
+    def orders(self, actions: Branches) -> tuple[Array, Array, Array]:
+        """The resting price and size, and the lots to cross with, of an action from each branch."""
+        prices, sizes = self.resting_orders(pick(self.sizes, actions.resting_quantity))
+        crossed = self.crossing_orders(pick(self.sizes, actions.crossing_quantity))
+        return (
+            pick(prices, actions.resting_price),
+            pick(sizes, actions.resting_price),
+            pick(crossed, actions.crossing_price),
+        )
+
+
+def _joined(first: list[Any], ladder: Array) -> Array:
+    return jnp.concatenate([*(jnp.full((1, *ladder.shape[1:]), each, jnp.float32) for each in first), ladder])
 
 
 @struct.dataclass
 class Actions:
     multiples: Float[Array, " quantity"]
+    """Of the schedule's pace. The first is 0, which the network has as `NOTHING`."""
     schedule: Schedule
     n_prices: int = struct.field(pytree_node=False)
 
@@ -54,16 +116,22 @@ class Actions:
         paces = np.append(0, np.geomspace(1, settings.largest_multiple, settings.n_quantities - 1))
         return Actions(jnp.asarray(np.float32(paces)), Schedule.of(settings), settings.n_prices)
 
-    def prices(self, book: Book) -> list[Array]:
-        """`ladder_price` at each price action's position. They are evenly spaced."""
-        rungs, spans = _rungs(book), self.n_prices - 1
-        places = (divmod(2 * REACH * action, spans) for action in range(self.n_prices))
-        return [_between(rungs, rung, rest / spans, book.tick) if rest else rungs[rung] for rung, rest in places]
+    @property
+    def counts(self) -> Branches:
+        resting, sizes = resting_prices(self.n_prices), self.multiples.shape[-1] - 1
+        return Branches(RESTING_LADDER + resting, sizes, CROSSING_LADDER + self.n_prices - resting, sizes)
 
+    def options(
+        self, book: Book, plan: Plan, remaining: Array, resting: Resting, rule: Child, step_volume: Array
+    ) -> Options:
+        """The book may be of one step, or have the steps on its last axis, as the states then do."""
+        sizes = jnp.minimum(rounded_up(jnp.multiply.outer(self.multiples[1:], plan.pace)).clip(1), jnp.floor(plan.most))
+        prices, limits = jnp.split(ladder_prices(book, self.n_prices), [resting_prices(self.n_prices)])
+        offered = jnp.where(book.asks.price <= limits[:, None], jnp.float32(book.asks.size), 0).sum(axis=1)
 
-def guarded(limit_price: Array, quantity: Array, book: Book, plan: Plan) -> Child:
-    """The child order, cut so as not to run ahead of the band. One that falls behind it goes to market."""
-    quantity = jnp.minimum(quantity, plan.most)
-    late, crosses = plan.least > 0, limit_price >= book.asks.price[0]
-    catch_up = jnp.maximum(plan.least, jnp.where(crosses, quantity, 0))
-    return Child(jnp.where(late, MARKET, limit_price), jnp.where(late, catch_up, quantity))
+        def for_each_state(field: Array) -> Array:
+            field = jnp.expand_dims(field, range(1, 1 + sizes.ndim - field.ndim))
+            return jnp.broadcast_to(field, (len(field), *sizes.shape[1:]))
+
+        late = overdue(plan, remaining, block=_LAST_BLOCK * step_volume)
+        return Options(plan, late, resting, rule, for_each_state(prices), for_each_state(offered), sizes)

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from hrpm_jax.execution.actions import ladder_price
 from hrpm_jax.execution.env import Child, Order, clipped
+from hrpm_jax.execution.ladder import ladder_price
 from hrpm_jax.execution.schedule import Plan, Schedule
 from hrpm_jax.market.matching import MARKET
 from hrpm_jax.market.tape import Book, Tape
@@ -37,9 +37,9 @@ def within_band(limit_price: Array, quantity: Array, plan: Plan, at_market: Arra
     return Child(limit_price, clipped(plan.most - jnp.ceil(at_market), 0, quantity), at_market)
 
 
-def _overdue(plan: Plan, remaining: Array, lag: Array | float = 1.0) -> Array:
-    """What is left beyond `lag` of the band, which narrows towards the deadline."""
-    return plan.behind - clipped((_TAPER - 1) * (remaining - plan.behind), 0, lag * plan.slack)
+def overdue(plan: Plan, remaining: Array, lag: Array | float = 1.0, block: Array | float = 0.0) -> Array:
+    """What is left beyond `lag` of the band, which narrows towards the deadline until it is `block` lots wide."""
+    return plan.behind - clipped((_TAPER - 1) * (remaining - plan.behind), block, lag * plan.slack)
 
 
 @struct.dataclass
@@ -91,7 +91,7 @@ class Passive(Blind):
     def act(self, seen: Any, book: Book, order: Order, step: Array, remaining: Array) -> Child:
         plan = self.schedule.plan(order, step, remaining)
         price = ladder_price(book, self.position)
-        return within_band(price, self.multiple * plan.pace, plan, _overdue(plan, remaining, self.lag))
+        return within_band(price, self.multiple * plan.pace, plan, overdue(plan, remaining, self.lag))
 
 
 @struct.dataclass
@@ -124,7 +124,7 @@ class Pegged(Blind):
         size = jnp.where(imbalance < -self.cancel_at, 0, size)
 
         early = jnp.where((imbalance > self.cross_at) & (plan.most >= 1), _CROSSING_PACES * plan.pace, 0)
-        at_market = jnp.maximum(early, _overdue(plan, remaining))
+        at_market = jnp.maximum(early, overdue(plan, remaining))
         child = within_band(jnp.where(stays, resting.price, price), size, plan, at_market)
         return child._replace(quantity=jnp.floor(child.quantity))
 
@@ -147,6 +147,28 @@ class ByTick:
     def act(self, seen: Any, book: Book, order: Order, step: Array, remaining: Array) -> Child:
         rule = jax.tree.map(lambda small, large: jnp.where(seen, large, small), self.small, self.large)
         return rule.act(None, book, order, step, remaining)
+
+
+@struct.dataclass
+class BySize:
+    """A rule that was tuned for each of some order sizes. An order is worked as the nearest of them was."""
+
+    sizes: Float[Array, " size"]
+    """As fractions of the usual daily volume."""
+    rule: Any
+    """Each of its arrays has a leading axis of sizes."""
+
+    def nearest(self, order: Order, daily_volume: Array) -> Any:
+        lots, quantity = jnp.round(self.sizes * daily_volume).clip(1), jnp.maximum(order.quantity, 1)
+        place = (quantity > jnp.sqrt(lots[:-1] * lots[1:])).sum()
+        return jax.tree.map(lambda field: jax.lax.select_n(place, *jnp.asarray(field)), self.rule)
+
+    def observe(self, tape: Tape, side: Array, order: Order) -> Any:
+        volume = tape.step_volume * tape.steps
+        return self.nearest(order, volume).observe(tape, side, order), jnp.full(tape.steps + 1, volume)
+
+    def act(self, seen: Any, book: Book, order: Order, step: Array, remaining: Array) -> Child:
+        return self.nearest(order, seen[1]).act(seen[0], book, order, step, remaining)
 
 
 @struct.dataclass

@@ -150,6 +150,11 @@ def clipped(value: ArrayLike, low: ArrayLike, high: ArrayLike) -> Array:
     return jnp.where(value < high, value, high)
 
 
+def rounded_up(lots: Array) -> Array:
+    """Whole lots, with no extra one for float noise."""
+    return jnp.ceil(lots - _NOISE)
+
+
 def reset(quantity: Num[Array, ""]) -> OrderState:
     quantity = jnp.asarray(quantity)
     return OrderState(quantity, jnp.zeros_like(quantity, jnp.float32), Resting.nothing(quantity))
@@ -236,7 +241,7 @@ def _send(
     at_market, carry = jnp.where(working, clipped(child.market_quantity, 0, left), 0), state.carry
     if not fractional:
         carry, lots = _whole_lots(state, price, lots)
-        at_market = jnp.ceil(at_market - _NOISE).astype(jnp.int32)
+        at_market = rounded_up(at_market).astype(jnp.int32)
     if params.max_participation is not None:
         allowed = params.max_participation * (now.traded - tape.traded[order.start])
         allowed = (allowed if fractional else allowed + _NOISE).clip(0, MOST_LOTS).astype(room.dtype)

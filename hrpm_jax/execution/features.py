@@ -1,6 +1,8 @@
 """The executor's state. Prices are in step volatilities and sizes in step volumes, so stocks look alike."""
 
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +10,15 @@ from jaxtyping import Array, Float
 
 from hrpm_jax.execution.env import Order
 from hrpm_jax.execution.schedule import Plan
-from hrpm_jax.market.tape import Levels, Tape, levels_first
+from hrpm_jax.market.matching import Resting
+from hrpm_jax.market.tape import Book, Levels, Tape, levels_first
 
-PRIVATE_FEATURES = 4
+OwnFeatures = Callable[[Tape, Array], Array]
+"""From a tape and the order's side to an array of [step] or [step, feature]."""
+QUEUES = 2
+"""The levels of the own side at which a place in the queue is told apart from a new order."""
+USUAL_PACES = 32
+"""The usual size of a resting order, in steps at the schedule's pace."""
 _TRADE_SERIES = (1, 4)
 """The places of the signed flow and the volume among the series that are pooled."""
 
@@ -20,12 +28,20 @@ def pooling_spans(history: int) -> list[int]:
     return sorted({min(4**power, history) for power in range(history.bit_length())})
 
 
-def feature_count(history: int) -> int:
-    return 11 + 6 * len(pooling_spans(history))
+@dataclass(frozen=True)
+class MarketFeatures:
+    """The built-in features, followed by the user's own."""
+
+    history: int
+    own: OwnFeatures | None = None
+
+    def __call__(self, tape: Tape, side: Array) -> Float[Array, "step feature"]:
+        features = market_features(tape, self.history)
+        return features if self.own is None else jnp.column_stack([features, jnp.float32(self.own(tape, side))])
 
 
 @jax.jit(static_argnums=1, inline=True)  # traced once, however many programs use it
-def market_features(tape: Tape, history: int) -> list[Float[Array, " step"]]:
+def market_features(tape: Tape, history: int) -> Float[Array, "step feature"]:
     """The market state at every step of a `policy_view` that faces the order's side. Each step uses the past only.
 
     The last `history` books enter as means over `pooling_spans`, so a whole day costs little more than
@@ -77,14 +93,14 @@ def market_features(tape: Tape, history: int) -> list[Float[Array, " step"]]:
                 jnp.where(unknown, now, each - _lagged(each, span)) for now, each in zip(series, running, strict=True)
             ]
         features += [total * (jax.lax.rsqrt(count) if place < 2 else 1 / count) for place, total in enumerate(totals)]
-    return features
+    return jnp.stack(features).T
 
 
 def _lagged(values: Array, steps: int) -> Array:
     return jnp.pad(values, (steps, 0))[: len(values)]
 
 
-def private_features(order: Order, step: Array, remaining: Array, plan: Plan, step_volume: Array) -> list[Array]:
+def schedule_features(order: Order, step: Array, remaining: Array, plan: Plan, step_volume: Array) -> list[Array]:
     """The quantity and time left, as the lag behind schedule, the pace, the time and the room to move."""
     length = jnp.maximum(order.deadline - order.start, 1)
     pace = plan.pace / step_volume
@@ -94,3 +110,40 @@ def private_features(order: Order, step: Array, remaining: Array, plan: Plan, st
         jnp.log((order.deadline - step).clip(1, 1000).astype(jnp.float32)) / 2 - 2,
         jnp.log((plan.slack * length / jnp.maximum(order.quantity, 1e-3)).clip(1, 1000)) / 2 - 1.5,
     ]
+
+
+def usual_size(plan: Plan) -> Array:
+    return jnp.maximum(jnp.minimum(jnp.ceil(USUAL_PACES * plan.pace), plan.most), 1)
+
+
+def leads(price: Array, ahead: Array, book: Book) -> list[Array]:
+    """How far up each of the `QUEUES` an order is: 1 at the front, and 0 at the back or at another price.
+
+    It goes by the root of the share ahead, since a place gains most of its worth near the front.
+    """
+    queues = ((book.bids.price[level], book.bids.size[level]) for level in range(QUEUES))
+    return [
+        jnp.where((price == own) & (shown > ahead), 1 - jnp.sqrt(ahead / shown.clip(1)), 0) for own, shown in queues
+    ]
+
+
+def queue_features(resting: Resting, book: Book, plan: Plan, step_volume: Array) -> list[Array]:
+    """The resting order's price, its size, its lead in each queue, and how soon the volume would reach it."""
+    rests, touch = resting.size > 0, book.bids.price[0]
+    features = [
+        jnp.ones_like(resting.price),
+        (resting.price > touch).astype(jnp.float32) - (resting.price < touch),
+        *(jnp.minimum(2 * size / usual_size(plan), 4) for size in (resting.size - resting.added, resting.added)),
+        2 * sum(leads(resting.price, resting.ahead_of_added, book)) * (resting.added > 0),
+        *(2 * lead for lead in leads(resting.price, resting.ahead, book)),
+        2 * step_volume / (step_volume + resting.ahead) * (resting.price >= touch),
+    ]
+    return [jnp.where(rests, each, 0) for each in features]
+
+
+def private_features(
+    order: Order, step: Array, remaining: Array, book: Book, plan: Plan, step_volume: Array
+) -> list[Array]:
+    """All that is known of the order itself. `order.resting` is what it has in the book."""
+    schedule = schedule_features(order, step, remaining, plan, step_volume)
+    return schedule + queue_features(order.resting, book, plan, step_volume)

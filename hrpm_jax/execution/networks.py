@@ -1,107 +1,59 @@
-"""The Branching Dueling Q-network, in two parts so that the costly one runs once for many orders."""
+"""The Branching Dueling Q-network. Its encoder runs once a step, and its head once a step for each order.
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+Every module is written for one state, and the caller applies `vmap`. So none can see another step's data.
+"""
+
+from functools import partial
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from hrpm_jax.config import ExecutionSettings
-from hrpm_jax.execution.features import PRIVATE_FEATURES
-
-Rows = Sequence[Float[Array, "*state"]]
-"""An array for each unit or action. Kept apart, they leave the states on the last axis, where vectors run."""
+_Dense = partial(nn.Dense, precision="highest")
+"""By default a GPU keeps only three digits of each factor, which tips actions that are nearly tied."""
 
 
-class Streams(NamedTuple):
-    """The network's outputs, as savings in step volatilities for each lot."""
-
-    value: Float[Array, "*state"]
-    """For each lot left."""
-    price: Rows
-    """For each lot ordered at this price, against not ordering it now."""
-    resting: Rows
-    """For each lot of this quantity, at the best price that rests."""
-    crossing: Rows
-    """The same at the best price that crosses the spread."""
-
-
-class _Layer(nn.Module):
-    """A dense layer over the first axis. Its inputs may come in groups, each of which starts with equal say."""
+class Encoder(nn.Module):
+    """From the market features of the last `lookback` steps, the latest last, to the market's embedding."""
 
     width: int
-    groups: tuple[int, ...] = ()
-    kernel_init: Any = nn.initializers.lecun_normal()
+    lookback: int = 1
 
     @nn.compact
-    def __call__(self, inputs: Float[Array, "input *state"]) -> Float[Array, "unit *state"]:
-        def start(key: Array) -> Array:
-            groups = self.groups or (len(inputs),)
-            keys = jax.random.split(key, len(groups))
-            return jnp.concatenate(
-                [self.kernel_init(own, (size, self.width)) for own, size in zip(keys, groups, strict=True)]
-            )
+    def __call__(self, window: Float[Array, "lookback feature"]) -> Float[Array, " unit"]:
+        return nn.relu(_Dense(self.width)(window.ravel()))
 
-        kernel, bias = self.param("kernel", start), self.param("bias", nn.initializers.zeros, (self.width,))
-        # By default a GPU keeps only three digits of each factor, which tips actions that are nearly tied.
-        product = jnp.matmul(kernel.T, inputs.reshape(len(inputs), -1), precision="highest")
-        return (product + bias[:, None]).reshape(-1, *inputs.shape[1:])
+
+class Head(nn.Module):
+    """From the market's embedding and an order's private features to the units that the branches read."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, market: Float[Array, " unit"], private: Float[Array, " feature"]) -> Float[Array, " hidden"]:
+        joint = nn.relu(_Dense(self.width)(jnp.concatenate([market, private])))
+        return nn.relu(_Dense(self.width)(joint))
 
 
 class BranchingNetwork(nn.Module):
-    encoder_width: int
-    head_width: int
-    n_prices: int
-    n_quantities: int
+    """An encoder and a head, and a last layer for the value and the advantages. That layer starts at zero."""
 
-    @staticmethod
-    def of(settings: ExecutionSettings) -> "BranchingNetwork":
-        return BranchingNetwork(settings.encoder_width, settings.head_width, settings.n_prices, settings.n_quantities)
+    encoder: nn.Module
+    head: nn.Module
+    outputs: int
 
     @property
-    def bytes_per_state(self) -> int:
-        """An estimate for training: activations, targets and their gradients."""
-        return 4 * (64 + 3 * self.encoder_width + 6 * self.head_width + 8 * (self.n_prices + 2 * self.n_quantities))
+    def lookback(self) -> int:
+        return getattr(self.encoder, "lookback", 1)
 
     def setup(self) -> None:
-        self.encoder = _Layer(self.encoder_width)
-        self.joint = _Layer(self.head_width, (self.encoder_width, PRIVATE_FEATURES))
-        self.hidden = _Layer(self.head_width)
-        self.streams = _Layer(1 + self.n_prices + 2 * self.n_quantities, kernel_init=nn.initializers.zeros)
+        self.streams = _Dense(self.outputs, kernel_init=nn.initializers.zeros)
 
-    def encode(self, market: Rows | Array) -> Float[Array, "unit *step"]:
-        return nn.relu(self.encoder(jnp.asarray(market)))
+    def encode(self, window: Float[Array, "lookback feature"]) -> Float[Array, " unit"]:
+        return self.encoder(window)
 
-    def head(self, inputs: Rows) -> Float[Array, "output *state"]:
-        """From the encoded market's units, then the private features."""
-        joint = nn.relu(self.joint(jnp.stack(jnp.broadcast_arrays(*inputs))))
-        return self.streams(nn.relu(self.hidden(joint)))
+    def decide(self, market: Float[Array, " unit"], private: Float[Array, " feature"]) -> Float[Array, " output"]:
+        return self.streams(self.head(market, private))
 
-    def __call__(self, market: Float[Array, " feature"], private: Rows) -> Array:
-        return self.head([*self.encode(market), *private])
-
-    @nn.nowrap
-    def named(self, outputs: Rows) -> Streams:
-        prices, resting = 1 + self.n_prices, 1 + self.n_prices + self.n_quantities
-        return Streams(outputs[0], outputs[1:prices], outputs[prices:resting], outputs[resting:])
-
-    @nn.nowrap
-    def infer(self, method: str, params: Any, inputs: Rows) -> Rows:
-        """`encode` or `head`, without gradients. Under `vmap` all states go through one matrix product, units first."""
-
-        def plain(params: Any, inputs: Rows) -> Rows:
-            return list(jnp.asarray(self.apply(params, inputs, method=method)))
-
-        def over_states(size: int, batched: Any, params: Any, inputs: Rows) -> tuple[Rows, list[bool]]:
-            if any(jax.tree.leaves(batched[0])):
-                outputs = jax.vmap(plain, jax.tree.map(lambda has: 0 if has else None, tuple(batched)))(params, inputs)
-            else:
-                each = zip(inputs, batched[1], strict=True)
-                outputs = fast(params, [row if has else jnp.broadcast_to(row, (size, *row.shape)) for row, has in each])
-            return outputs, [True] * len(outputs)
-
-        fast = jax.custom_batching.custom_vmap(plain)
-        fast.def_vmap(over_states)
-        return fast(params, list(inputs))
+    def __call__(self, window: Float[Array, "lookback feature"], private: Float[Array, " feature"]) -> Array:
+        return self.decide(self.encode(window), private)

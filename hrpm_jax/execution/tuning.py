@@ -13,10 +13,10 @@ from jaxtyping import Array, Bool, Float
 
 from hrpm_jax import devices
 from hrpm_jax.execution import baselines
-from hrpm_jax.execution.actions import ladder_price
 from hrpm_jax.execution.baselines import NEVER, Blind, ByTick, MarketOrder, Nevmyvaka, OneOf, Twap, within_band
 from hrpm_jax.execution.env import Child, ExecutionParams, Order
 from hrpm_jax.execution.evaluate import Costs, costs_of, order_of_size, over_tapes
+from hrpm_jax.execution.ladder import ladder_price
 from hrpm_jax.execution.rollout import rollout
 from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.market.tape import Book, Tape
@@ -41,7 +41,18 @@ def tuned_rules(
 ) -> dict[str, Any]:
     """Every rule by name. Each one's arrays have a leading axis of sizes. `pegged` is tuned for each tick regime."""
     markouts, large = jax.device_get(_markouts(tapes, sizes, params, schedule))
-    schedules = jax.tree.map(lambda field: np.full(len(sizes), field), schedule)
+    return _best_rules(markouts, large, _backward_induction(tapes, sizes, params, schedule), schedule)
+
+
+def blank_rules(sizes: int, schedule: Schedule) -> dict[str, Any]:
+    """Rules with the shapes of tuned ones, for reading those back."""
+    markouts = {name: np.zeros((1, 1, sizes, fields.shape[1])) for name, fields in _FIELDS.items()}
+    table = np.zeros((sizes, _TABLE_TIMES, _TABLE_INVENTORIES), np.float32)
+    return _best_rules(markouts, np.zeros(1, bool), table, schedule)
+
+
+def _best_rules(markouts: dict[str, np.ndarray], large: np.ndarray, table: Any, schedule: Schedule) -> dict[str, Any]:
+    schedules = jax.tree.map(lambda field: np.full(len(table), field), schedule)
 
     def best(name: str, own: np.ndarray | slice = slice(None)) -> Any:
         means = markouts[name][own].mean(axis=(0, 1), dtype=np.float64)
@@ -51,7 +62,7 @@ def tuned_rules(
     return {
         "pegged": ByTick(*regimes),
         "passive": best("passive"),
-        "nevmyvaka": Nevmyvaka(schedules, _backward_induction(tapes, sizes, params, schedule)),
+        "nevmyvaka": Nevmyvaka(schedules, table),
         "submit_and_leave": best("submit_and_leave"),
         "twap": Twap(),
         "vwap": best("vwap"),

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hrpm_jax.data.tables.files import reading
 from hrpm_jax.report import execution_plots as plots
 from hrpm_jax.report import execution_tables as tables
 from hrpm_jax.report.console import say, show_table
@@ -16,6 +17,7 @@ from hrpm_jax.report.parts import Headline, Notice, Part, Plot, Points, Section
 from hrpm_jax.report.rule_tables import rule_tables
 from hrpm_jax.report.scores import MARKOUT, Scores
 from hrpm_jax.report.tables import duration, percent
+from hrpm_jax.runs.folder import DEPLOYMENT
 
 _COLUMNS = 80
 
@@ -34,10 +36,16 @@ def _wrapped(text: str, bullet: str = "") -> str:
     return textwrap.fill(text, _COLUMNS, initial_indent=bullet, subsequent_indent=" " * len(bullet))
 
 
+def read_deployment(folder: Path) -> dict[str, Any] | None:
+    """Runs of formats 1 and 2 have none."""
+    if not (path := folder / DEPLOYMENT).exists():
+        return None
+    with reading(path):
+        return json.loads(path.read_bytes())
+
+
 def read_comparison(folder: Path, days: str = "test") -> Comparison:
-    path = folder / "deployment.json"
-    deployment = json.loads(path.read_bytes()) if path.exists() else None
-    return Comparison.of(Scores.of(pq.read_table(folder / "execution.parquet")), deployment, days)
+    return Comparison.of(Scores.of(pq.read_table(folder / "execution.parquet")), read_deployment(folder), days)
 
 
 def verdict_parts(comparison: Comparison, stage: dict[str, Any]) -> list[Part]:
@@ -101,17 +109,18 @@ def training_section(folder: Path, comparison: Comparison, stage: dict[str, Any]
         pq.read_table(folder / f"{name}.parquet") for name in ("executor_curve", "policy", "episodes")
     )
     size = f"{percent(policy['size_adv'][0].as_py())} of daily volume"
+    measure = "cost by your reward" if stage["settings"]["execution"].get("reward") else "markout"
     return Section(
         "How the executor learned and trades",
         [
             stage["provenance"].splitlines()[0],
             Plot(
                 "Learning, a line for each seed. The dot is the checkpoint chosen.",
-                plots.learning_curves(curve, "validation markout, bp", sign=-1),
+                plots.learning_curves(curve, f"validation {measure}, bp", sign=-1),
             ),
             Plot(
-                f"The policy over time and quantity left: the mean size sent, for orders of {size} on test days; "
-                f"{comparison.books}.",
+                f"The deployed policy over time and quantity left: the mean size sent, for orders of {size} on test "
+                f"days; {comparison.books}.",
                 plots.policy_grid(policy),
             ),
             Plot(

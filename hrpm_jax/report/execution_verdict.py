@@ -98,10 +98,14 @@ def _both(scores: Scores, executor: str, rule: str) -> str:
 def _decision(deployment: dict[str, Any]) -> str:
     validation, seeds = deployment["validation"], [str(seed) for seed in deployment["seeds"]]
     saving = Estimate(*np.array([validation[name] for name in ("gain_bps", "low", "high")], float))
+    simulated = 1 - validation.get("real_books", 1)
     decision = (
-        f"This was decided on {counted(validation['days'], 'validation day')}, never on test days. There the trained "
-        f"networks' saving on pegged was {_amount(saving)}. A network needs a saving of "
-        f"{counted(deployment['evidence'], 'standard error')} to be deployed."
+        f"This was decided on {counted(validation['days'], 'validation day')}"
+        + f" ({simulated:.0%} of whose books are simulated)" * (simulated > 0)
+        + f", never on test days. There the trained networks' saving on pegged was {_amount(saving)}"
+        + " by your own reward" * validation.get("own_reward", False)
+        + f". A network needs a saving of {counted(deployment['evidence'], 'standard error')} to be deployed, in at "
+        "least half of the seeds."
     )
     if len(seeds) > 1:
         return f"{decision} The networks of seeds {', '.join(seeds[:-1])} and {seeds[-1]} are deployed together."

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+_WARM_UP, _DECAY = optax.linear_schedule(0, 30, 1), optax.cosine_decay_schedule(1, 1, alpha=0.02)
+
 
 class State(NamedTuple):
     """All that a learner needs to go on from where it stopped."""
@@ -79,8 +81,8 @@ class Adam(NamedTuple):
         return state._replace(params=params, optimiser=optimiser, update=state.update + 1)
 
     def _transform(self, update: Array | int) -> optax.GradientTransformation:
-        done = (update + 1) / self.updates
-        rate = self.learning_rate * jnp.minimum(30 * done, 0.51 + 0.49 * jnp.cos(jnp.pi * done))
+        done = (update + 1) / self.updates  # the schedules run over this share, so that `updates` can be an array
+        rate = self.learning_rate * jnp.minimum(_WARM_UP(done), _DECAY(done))
         adam = optax.adamw(rate, weight_decay=self.weight_decay, mask=_kernels)
         return optax.chain(optax.clip_by_global_norm(1.0), adam)
 

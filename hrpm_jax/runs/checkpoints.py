@@ -49,10 +49,12 @@ def restore(path: Path, like: Tree, identity: Mapping[str, Any]) -> Tree:
     return jax.tree.unflatten(jax.tree.structure(like), arrays)
 
 
-def holds(path: Path, name: str) -> bool:
-    """Whether a sound checkpoint has an array that not all have."""
+def optional(path: Path, name: str) -> np.ndarray | None:
+    """An array that not all checkpoints have, from one that has been restored or does not exist."""
+    if not path.exists():
+        return None
     with np.load(path, allow_pickle=False) as saved:
-        return name in saved
+        return saved.get(name)
 
 
 def fingerprint(tree: Any) -> str:

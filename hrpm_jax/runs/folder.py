@@ -11,9 +11,10 @@ from typing import Any
 from hrpm_jax.errors import RunError
 from hrpm_jax.runs.writing import replacing, sole_writer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "run.json"
 OWN_STRATEGIES = "own_strategies.json"
+DEPLOYMENT = "deployment.json"
 _IN_FORMAT_1 = {
     "execution.keep_queue": False,
     "execution.max_participation": None,
@@ -22,8 +23,10 @@ _IN_FORMAT_1 = {
     "market.taker_fee": 0,
     "market.tick": None,
 }
+_KINDS = {"sweep": "a sweep", "evaluation": "an evaluation"}
 _TABLES = (
     "execution",
+    "rules",
     "policy",
     "episodes",
     "weights",
@@ -40,6 +43,7 @@ _OWN_FILES = (
     "verdicts.csv",
     "report.html",
     OWN_STRATEGIES,
+    DEPLOYMENT,
     "tensorboard/*/*.hrpm",
     "points/*.parquet",
     *(f"{name}.parquet" for name in _TABLES),
@@ -55,7 +59,7 @@ def curve_path(checkpoint: Path) -> Path:
 
 
 def read_stages(folder: Path) -> dict[str, Any]:
-    """What the manifest says of each stage that has begun: `executor` and `allocator`, or `sweep`."""
+    """What the manifest says of each stage that has begun: `executor` and `allocator`, or `sweep`, or `evaluation`."""
     path = folder / MANIFEST
     if not path.is_file():
         return {}
@@ -69,11 +73,21 @@ def read_stages(folder: Path) -> dict[str, Any]:
 
 
 def _migrated(stage: dict[str, Any], format_version: int) -> dict[str, Any]:
-    """In format 1 every order lasted one step, with no latency, fees or cap. Each stage keeps its own `format`."""
+    """In format 1 every order lasted one step, with no latency, fees or cap. Before format 3 no part was the user's.
+
+    Each stage keeps its own `format`.
+    """
     if format_version == 1:
         stage["settings"]["execution"]["keep_queue"] = False
         stage["identity"] |= _IN_FORMAT_1
+    if format_version < 3:
+        stage["identity"] |= {f"execution.{name}": None for name in ("encoder", "head", "features", "reward")}
     return {"format": format_version} | stage
+
+
+def has_first_network(stage: Mapping[str, Any]) -> bool:
+    """Whether its executors are of formats 1 and 2, whose network does not see its place in the queue."""
+    return bool(stage.get("format", FORMAT_VERSION) < 3)
 
 
 @contextmanager
@@ -93,10 +107,10 @@ def difference(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
 
 
 def check_stage(folder: Path, stage: str, identity: Mapping[str, Any]) -> None:
-    """Refuse to go on with a stage that the folder holds with another identity, or to mix a run and a sweep."""
+    """Refuse to go on with a stage that the folder holds with another identity, or to mix kinds of folder."""
     stages = read_stages(folder)
-    if stages and ("sweep" in stages) != (stage == "sweep"):
-        raise RunError(f"{folder}: holds a {'sweep' if 'sweep' in stages else 'run'}; choose another --out")
+    if stages and (held := _KINDS.get(next(iter(stages)), "a run")) != _KINDS.get(stage, "a run"):
+        raise RunError(f"{folder}: holds {held}; choose another --out")
     if differs := difference(stages.get(stage, {}).get("identity", {}), identity):
         raise RunError(f"{folder}: its {stage} was made with {differs}; choose another --out for a new run")
 

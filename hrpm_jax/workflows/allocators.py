@@ -58,7 +58,7 @@ def schedule_of(study: Study) -> Schedule:
     return Schedule(study.split.test, own.period, own.folds).waiting_for(study.dataset.closed)
 
 
-_WORKING_SETTINGS = ("window_start_minutes", "window_minutes", "keep_queue", "max_participation")
+WORKING_SETTINGS = ("window_start_minutes", "window_minutes", "keep_queue", "max_participation")
 """Those of `execution` that apply to any executor."""
 
 
@@ -69,7 +69,7 @@ def allocator_identity(study: Study) -> dict[str, Any]:
     return identity | {
         "seeds": len(allocator_seeds(study)),
         "index and extra columns": study.dataset.inputs_fingerprint(),
-        **{f"execution.{name}": getattr(execution, name) for name in _WORKING_SETTINGS},
+        **{f"execution.{name}": getattr(execution, name) for name in WORKING_SETTINGS},
     }
 
 

@@ -1,12 +1,10 @@
 """`hrpm audit`: scramble everything after chosen moments, and confirm that no earlier decision changes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 
@@ -15,13 +13,11 @@ from hrpm_jax.config import Settings
 from hrpm_jax.data.books.tapes import BookDay
 from hrpm_jax.data.dataset import assemble
 from hrpm_jax.data.sources import Sources, read_sources
-from hrpm_jax.execution.env import ExecutionParams
-from hrpm_jax.execution.evaluate import order_of_size, over_tapes
-from hrpm_jax.execution.rollout import Executor, rollout
-from hrpm_jax.market.tape import Tape
+from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.report.console import progress_bar, say, show_table
 from hrpm_jax.runs.folder import OWN_STRATEGIES
 from hrpm_jax.workflows.allocators import schedule_of
+from hrpm_jax.workflows.look_ahead import Finding, audit_executor, compare
 from hrpm_jax.workflows.own_strategies import OwnStrategies, require_own_strategies
 from hrpm_jax.workflows.samples import draw_samples
 from hrpm_jax.workflows.study import Study, start
@@ -29,21 +25,6 @@ from hrpm_jax.workflows.trained import TrainedRun, as_trained
 
 _MOMENTS = (0.1, 0.45, 0.8)
 """As shares of the test days' decisions."""
-_TAPES = 64
-_WINDOW_PARTS = 3
-_CUTS_A_STEP, _MOST_PASSES = 4, 32
-"""Each step is the cut of at least so many tapes, if that takes no more passes than these over a part of the window."""
-
-
-class Finding(NamedTuple):
-    level: str
-    moment: str
-    checked: int
-    """Numbers decided up to the moment."""
-    changed: int
-    """How many of them the scrambling changed. Any at all is a leak."""
-    changed_later: int
-    """The same after the moment, which shows that the scrambling reached the decisions."""
 
 
 def audit(
@@ -57,7 +38,10 @@ def audit(
     sources = read_sources(settings)
     trained = TrainedRun.load(Study.of(settings, assemble(*sources))).joined_by(allocators or {}, executor)
     require_own_strategies(trained)
-    findings = [*audit_allocators(trained, sources), *audit_executor(trained.study, trained.executor)]
+    findings = [
+        *audit_allocators(trained, sources),
+        *audit_executor(draw_samples(trained.study).test, trained.executor),
+    ]
     header = ["level", "scrambled after", "earlier numbers", "changed", "later ones changed"]
     show_table("Look-ahead audit", header, ([str(cell) for cell in finding] for finding in findings))
     leaks = any(finding.changed for finding in findings)
@@ -75,15 +59,6 @@ def _all_clear(trained: TrainedRun) -> str:
     if (folder / "metrics.csv").exists() and not (folder / OWN_STRATEGIES).exists():
         text += " The folder has no record that these very strategies made its results; backtest again to be sure."
     return text
-
-
-def _compare(level: str, moment: str, pairs: Iterable[tuple[np.ndarray, np.ndarray, int]]) -> Finding:
-    """Each pair is two arrays with time first, and how many of their rows come no later than the moment."""
-    counts = np.zeros(3, int)
-    for first, second, known in pairs:
-        different = ~np.isclose(first, second, rtol=0, atol=0, equal_nan=True)
-        counts += different[:known].size, different[:known].sum(), different[known:].sum()
-    return Finding(level, moment, *counts.tolist())
 
 
 def audit_allocators(trained: TrainedRun, sources: Sources) -> list[Finding]:
@@ -109,7 +84,7 @@ def audit_allocators(trained: TrainedRun, sources: Sources) -> list[Finding]:
             date = study.dataset.dates[day]
             after = outputs(replace(trained, study=Study.of(study.settings, assemble(*scrambled(sources, date)))))
             pairs = [(a, b, int((settled <= day).sum())) for (a, settled), (b, _) in zip(before, after, strict=True)]
-            findings.append(_compare("allocators", str(date), pairs))
+            findings.append(compare("allocators", str(date), pairs))
             tick(1)
     return findings
 
@@ -139,72 +114,3 @@ def scrambled(sources: Sources, date: np.datetime64) -> Sources:
 
     books = [reversed_day(book) if book.date > date else book for book in sources.books]
     return Sources(table(sources.bars), books, table(sources.index_bars))
-
-
-def audit_executor(study: Study, executor: Executor) -> list[Finding]:
-    """Tapes are scrambled within the day: from a snapshot on, the step's own trades included.
-
-    Each tape is cut at another step, so that an executor that looks ahead only at some steps is caught too.
-    """
-    tapes, params = jax.device_put(draw_samples(study).test.spread_out(_TAPES).tapes()), study.execution_params
-    count, rng = len(tapes.first), np.random.default_rng(0)
-    before = jax.device_get(_decisions(executor, tapes, study.sizes, params))
-
-    def pairs(steps: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-        passes = min(-(-_CUTS_A_STEP * len(steps) // count), _MOST_PASSES)
-        for cuts in rng.permutation(np.resize(rng.permutation(steps), passes * count)).reshape(passes, count):
-            other = _scrambled_tapes(tapes, params.opening + cuts, jax.random.PRNGKey(rng.integers(2**31)))
-            after = jax.device_get(_decisions(executor, other, study.sizes, params))
-            for tape, step in enumerate(cuts):
-                yield before[0][:, tape], after[0][:, tape], step + 1
-                yield before[1][:, tape], after[1][:, tape], step
-
-    parts = np.array_split(np.arange(params.span), min(_WINDOW_PARTS, params.span))
-    return [_compare("executor", f"steps {steps[0]} to {steps[-1]} of {params.span}", pairs(steps)) for steps in parts]
-
-
-@jax.jit
-def _scrambled_tapes(tapes: Tape, cuts: jax.Array, key: jax.Array) -> Tape:
-    """Later rows come from the rest of the day in reverse, at other prices and sizes. A tape's first book is kept.
-
-    Reversal alone would leave the day's high, low and totals as they were. The books' own columns may be mostly 0, so
-    their later rows are noise, as large as the column ever is.
-    """
-
-    def one(tape: Tape, cut: jax.Array, key: jax.Array) -> Tape:
-        steps, cut, (price_key, size_key) = jnp.arange(tape.steps + 1), cut.clip(tape.first), jax.random.split(key)
-        moves = 0.05 * jax.random.normal(price_key, (len(steps) + 1,))
-        factors = jnp.exp(moves[0] + moves[1:] / 5)
-
-        def changed(known: jax.Array, field: jax.Array) -> jax.Array:
-            other, column = field[(known + tape.last - steps - 1).clip(0)], (-1, *[1] * (field.ndim - 1))
-            if jnp.issubdtype(field.dtype, jnp.floating):
-                other *= factors.reshape(column)
-            else:
-                other = jax.random.uniform(size_key, field.shape) * (2.0 * other + tape.step_volume + 2).clip(max=1e7)
-            return jnp.where(steps.reshape(column) < known, field, other.astype(field.dtype))
-
-        books, traded = jax.tree.map(partial(changed, cut + 1), (tape.books, tape.traded))
-        flow, arrival = jax.tree.map(partial(changed, cut), (tape.flow, tape.arrival))
-        extra = {}
-        for place, (name, field) in enumerate((tape.extra or {}).items()):
-            noise = jax.random.normal(jax.random.fold_in(size_key, place), field.shape)
-            extra[name] = jnp.where(steps <= cut, field, noise * (1 + jnp.abs(tapes.extra[name]).max()))
-        return tape._replace(books=books, traded=traded, flow=flow, arrival=arrival, extra=extra or None)
-
-    return jax.vmap(one)(tapes, cuts, jax.random.split(key, len(cuts)))
-
-
-@jax.jit
-def _decisions(
-    executor: Executor, tapes: Tape, sizes: jax.Array, params: ExecutionParams
-) -> tuple[jax.Array, jax.Array]:
-    """The child order at each step of the window, given the fills before it, and those fills."""
-
-    def on(tape: Tape, side: jax.Array, size: jax.Array) -> tuple[jax.Array, jax.Array]:
-        order, steps = order_of_size(tape, size, params), params.opening + jnp.arange(params.span + 1)
-        results = rollout(executor, tape, side, order, params)[1]
-        return jnp.where(steps >= order.start, jnp.stack(results.asked), 0), results.fill.quantity
-
-    results = over_tapes(lambda tape, side: jax.vmap(on, (None, None, 0))(tape, side, sizes), tapes)
-    return jax.tree.map(lambda field: jnp.moveaxis(field, -1, 0), results)

@@ -26,7 +26,9 @@ from hrpm_jax.stats.metrics import performance
 from hrpm_jax.workflows import results
 from hrpm_jax.workflows.allocators import LEARNERS, schedule_of
 from hrpm_jax.workflows.caveats import caveats
+from hrpm_jax.workflows.look_ahead import check_own_executors
 from hrpm_jax.workflows.own_strategies import record_own_strategies
+from hrpm_jax.workflows.samples import draw_samples
 from hrpm_jax.workflows.study import Study, start
 from hrpm_jax.workflows.train import holds_capital
 from hrpm_jax.workflows.trained import TrainedRun, as_trained
@@ -44,7 +46,10 @@ def backtest(
     study = Study.open(as_trained(start(settings)))
     index = index_on_test_days(config.checked(settings), study)
     with locked(study.settings.out):
-        return backtest_in(TrainedRun.load(study).joined_by(allocators or {}, executor), index)
+        trained = TrainedRun.load(study).joined_by(allocators or {}, executor)
+        if executor is not None:
+            check_own_executors(draw_samples(study).test, {type(executor).__name__: executor})
+        return backtest_in(trained, index)
 
 
 def index_on_test_days(settings: Settings, study: Study) -> np.ndarray | None:

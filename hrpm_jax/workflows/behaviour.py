@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 
-from hrpm_jax.execution.agents.bdq import Bdq
 from hrpm_jax.execution.env import ExecutionParams
 from hrpm_jax.execution.evaluate import order_of_size, over_tapes
-from hrpm_jax.execution.rollout import rollout
-from hrpm_jax.market.matching import Fill
+from hrpm_jax.execution.rollout import Executor, rollout
+from hrpm_jax.execution.schedule import Schedule
+from hrpm_jax.market.matching import Fill, Resting
 from hrpm_jax.market.tape import SIDES, Book, Tape, facing, policy_view
 from hrpm_jax.workflows.samples import Sample
 from hrpm_jax.workflows.study import Study
@@ -19,20 +19,20 @@ _EPISODE_TAPES = 2
 
 
 @jax.jit
-def _policy(executor: Bdq, tapes: Tape, size: jax.Array, params: ExecutionParams) -> jax.Array:
+def _policy(executor: Executor, schedule: Schedule, tapes: Tape, size: jax.Array, params: ExecutionParams) -> jax.Array:
     """Totals over tapes, as [time, lag, (states, multiples of the pace resting, and crossing)]."""
 
     def on(tape: Tape, side: jax.Array) -> jax.Array:
-        tape, schedule = policy_view(facing(tape, side)), executor.policy.actions.schedule
+        tape = policy_view(facing(tape, side))
         order, steps = order_of_size(tape, size, params), jnp.arange(tape.steps + 1)
 
         def state(seen: jax.Array, book: Book, step: jax.Array, lag: jax.Array) -> jax.Array:
             remaining = order.quantity * schedule.share_left(order, step) + lag * schedule.slack(order)
-            child = executor.act(seen, book, order, step, remaining)
-            multiple = child.quantity / schedule.plan(order, step, remaining).pace
-            crosses = child.limit_price >= book.asks.price[0]
+            child = executor.act(seen, book, order._replace(resting=Resting.nothing(order.quantity)), step, remaining)
+            crosses, pace = child.limit_price >= book.asks.price[0], schedule.plan(order, step, remaining).pace
+            resting, crossing = child.quantity * ~crosses, child.quantity * crosses + child.market_quantity
             possible = (step >= order.start) & (step < order.deadline) & (remaining > 0) & (remaining <= order.quantity)
-            return jnp.where(possible, jnp.stack([1, multiple * ~crosses, multiple * crosses]), 0)
+            return jnp.where(possible, jnp.stack([1, resting / pace, crossing / pace]), 0)
 
         states = jax.vmap(jax.vmap(state, (None, None, None, 0)), (0, 0, 0, None))(
             executor.observe(tape, side, order), tape.books, steps, jnp.asarray(_LAGS)
@@ -44,12 +44,11 @@ def _policy(executor: Bdq, tapes: Tape, size: jax.Array, params: ExecutionParams
     return over_tapes(on, tapes).sum(axis=(0, 1))
 
 
-def policy_table(study: Study, executor: Bdq, sample: Sample) -> pa.Table:
-    """The mean size that rests and that crosses, over the private-state grid, for the middle order size."""
+def policy_table(study: Study, executor: Executor, sample: Sample) -> pa.Table:
+    """The mean size that rests and that crosses, by time and lag, for the middle order size and nothing resting."""
     size = study.settings.execution.sizes[len(study.sizes) // 2]
-    totals = np.asarray(
-        _policy(executor, sample.spread_out(_POLICY_TAPES).tapes(), size, study.execution_params), np.float64
-    ).reshape(-1, 3)
+    tapes, schedule = sample.spread_out(_POLICY_TAPES).tapes(), Schedule.of(study.settings.execution)
+    totals = np.asarray(_policy(executor, schedule, tapes, size, study.execution_params), np.float64).reshape(-1, 3)
     means = np.divide(totals[:, 1:], totals[:, :1], np.full((len(totals), 2), np.nan), where=totals[:, :1] > 0)
     time, lag = np.indices((_TIMES, len(_LAGS))).reshape(2, -1)
     keys = {"size_adv": np.full(len(time), size), "time_used": (time + 0.5) / _TIMES, "lag": _LAGS[lag]}
@@ -57,13 +56,13 @@ def policy_table(study: Study, executor: Bdq, sample: Sample) -> pa.Table:
 
 
 @jax.jit
-def _episodes(executor: Bdq, tapes: Tape, size: jax.Array, params: ExecutionParams) -> Fill:
+def _episodes(executor: Executor, tapes: Tape, size: jax.Array, params: ExecutionParams) -> Fill:
     return over_tapes(
         lambda tape, side: rollout(executor, tape, side, order_of_size(tape, size, params), params)[1].fill, tapes
     )
 
 
-def episodes_table(study: Study, executor: Bdq, sample: Sample) -> pa.Table:
+def episodes_table(study: Study, executor: Executor, sample: Sample) -> pa.Table:
     """Every step of a buy and a sale on two test days, with prices for a share."""
     sample, settings = sample.spread_out(_EPISODE_TAPES), study.settings
     days, stocks, tapes = sample.days, sample.stocks, sample.tapes()

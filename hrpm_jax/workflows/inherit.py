@@ -1,13 +1,30 @@
 """Settings that a later command takes over from an earlier one, so that they need not be typed again."""
 
+from pathlib import Path
+
 from hrpm_jax import config
 from hrpm_jax.config import Settings
+from hrpm_jax.errors import RunError
 from hrpm_jax.report.console import say
-from hrpm_jax.runs.folder import read_stages
+from hrpm_jax.runs.folder import has_first_network, read_stages
+
+_FIRST_DEFAULTS = {"updates": 400, "learning_rate": 3e-3, "weight_decay": 0.5, "windows": 8, "grid_points": 8}
+"""The settings of `execution` whose defaults were otherwise in formats 1 and 2."""
 
 
 def as_first_format(settings: Settings) -> Settings:
-    """Orders last one step in a run of format 1, and for an executor from one, as they did when it was trained."""
+    """Orders last one step in a run of format 1, and for an executor from one, as they did when it was trained.
+
+    The command that made a run of format 1 or 2 still fits it, though some defaults have changed.
+    """
+    for stage in filter(has_first_network, read_stages(settings.out).values()):
+        held, now = stage["settings"]["execution"], settings.execution
+        kept = {
+            name: value
+            for name, value in _FIRST_DEFAULTS.items()
+            if held[name] == value and getattr(now, name) == getattr(Settings.execution, name)
+        }
+        settings = config.override(settings, {"execution": kept})
     for folder in filter(None, (settings.out, settings.executor)):
         if settings.execution.keep_queue and any(stage["format"] == 1 for stage in read_stages(folder).values()):
             say(f"{folder} is a run of format 1, so execution.keep_queue is off. A new run's orders keep their places.")
@@ -21,6 +38,8 @@ def inherited(command: str, given: Settings) -> Settings:
     `train` starts from the settings of its folder's last stage, and `backtest` and `audit` from those of `train`.
     An executor from another run brings its own settings. New data replaces all of the old.
     """
+    if command == "evaluate":
+        return evaluating(given.executor) if given.executor else Settings()
     stages = read_stages(given.out) if command not in ("pretrain", "run", "sweep") else {}
     saved = dict(stages.get("allocator", stages.get("executor", {})).get("settings", {}))
     if "allocator" not in stages:
@@ -29,5 +48,23 @@ def inherited(command: str, given: Settings) -> Settings:
         saved |= {"bars": (), "books": ()}
     if given.executor and not saved and (other := read_stages(given.executor).get("executor")):
         saved = {"execution": other["settings"]["execution"]}
-        saved["data"] = {"step_seconds": other["settings"]["data"]["step_seconds"]}
+        saved["data"] = _some(other["settings"]["data"], "step_seconds", "book_columns")
     return config.override(Settings(), saved, str(given.out))
+
+
+def executor_folder(run: Path) -> Path:
+    """The run's own folder, unless its executor came from another."""
+    return Path(read_stages(run).get("allocator", {}).get("settings", {}).get("executor") or run)
+
+
+def evaluating(run: Path) -> Settings:
+    """The settings for scoring a run's executors: its own, without its data and how those files were read."""
+    if (stage := read_stages(executor_folder(run)).get("executor")) is None:
+        raise RunError(f"{run}: holds no executor; make one with `hrpm pretrain --out {run}`")
+    saved = _some(stage["settings"], "execution", "market") | {"executor": run}
+    saved["data"] = _some(stage["settings"]["data"], "step_seconds", "latency_ms", "levels", "book_columns")
+    return config.override(Settings(), saved, str(run))
+
+
+def _some(values: dict, *names: str) -> dict:
+    return {name: values[name] for name in names if name in values}

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,6 +59,8 @@ class Training(NamedTuple):
     best: Any
     """Each seed's parameters at its chosen check."""
     curve: Curve
+    gains: Any
+    """[check, member, trial]: the validation scores, less the untrained policy's."""
 
 
 class Course(NamedTuple):
@@ -107,11 +110,14 @@ def train_cohort(learners: Callable[[int], Sequence[Learner]], course: Course) -
     state = jax.device_get(cohort_at(0).init())
     start, best, curve = state.params, state.params, Curve.blank(len(marks), len(state.update))
     if path.exists():
-        state, best, curve = checkpoints.restore(path, Training(state, best, curve), course.identity)
+        like = {"state": state, "best": best, "curve": curve}
+        state, best, curve = itemgetter(*like)(checkpoints.restore(path, like, course.identity))
+    gains: Any = checkpoints.optional(path, "gains")
     if (done := max(int(np.isfinite(curve.seconds).sum()), 1)) < len(marks):
         untrained = np.asarray(cohort_at(0).score(start))
         curve.seconds[0], curve.score[0], curve.merit[0] = 0, untrained.mean(axis=1), 0
-        gains = _saved_gains(course, np.zeros((len(marks), *untrained.shape), np.float32))
+        if gains is None:  # checks that were saved without theirs count as showing none
+            gains = np.zeros((len(marks), *untrained.shape), np.float32)
         with progress_bar(f"Training {path.stem}", marks[-1], marks[done - 1]) as tick, scalar_log(path) as log:
             for check in range(done):
                 log(marks[check], _scalars(curve, check, course.seeds))
@@ -125,17 +131,10 @@ def train_cohort(learners: Callable[[int], Sequence[Learner]], course: Course) -
                 if check == len(marks) - 1:
                     _discard_luck(curve, gains, course)
                 best = _where(curve.chosen == 0, start, _where(curve.chosen == check, state.params, best))
-                checkpoints.save(path, Training(state, best, curve)._asdict() | {"gains": gains}, course.identity)
+                checkpoints.save(path, Training(state, best, curve, gains)._asdict(), course.identity)
                 log(marks[check], _scalars(curve, check, course.seeds))
     write_parquet(_curve_table(curve, course.seeds, marks), curve_path(path))
-    return Training(state, best, curve)
-
-
-def _saved_gains(course: Course, blank: np.ndarray) -> np.ndarray:
-    """The [check, member, trial] gains so far. Checks that were saved without theirs count as showing none."""
-    if not (course.path.exists() and checkpoints.holds(course.path, "gains")):
-        return blank
-    return checkpoints.restore(course.path, {"gains": blank}, course.identity)["gains"]
+    return Training(state, best, curve, gains)
 
 
 def _discard_luck(curve: Curve, gains: np.ndarray, course: Course) -> None:
@@ -220,13 +219,12 @@ def _curve_table(curve: Curve, seeds: Sequence[int], marks: np.ndarray) -> pa.Ta
     )
 
 
-def load_best(course: Course, params: Any) -> tuple[Any, Curve]:
-    """A finished training's chosen parameters and its curve, for one learner. `params` gives one seed's shapes."""
-    seeds = len(course.seeds)
-    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((seeds, *leaf.shape), leaf.dtype), params)
-    saved = checkpoints.restore(
-        course.path, {"best": shapes, "curve": Curve.blank(len(course.marks), seeds)}, course.identity
-    )
+def load_best(course: Course, params: Any, learners: int = 1) -> tuple[Any, Any, Curve]:
+    """A finished training's chosen parameters, its last ones and its curve. `params` gives one seed's shapes."""
+    members = learners * len(course.seeds)
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((members, *leaf.shape), leaf.dtype), params)
+    like = {"best": shapes, "state": {"params": shapes}, "curve": Curve.blank(len(course.marks), members)}
+    saved = checkpoints.restore(course.path, like, course.identity)
     if np.isnan(saved["curve"].seconds).any():
         raise RunError(f"{course.path}: training has not finished; run its command again to resume it")
-    return saved["best"], saved["curve"]
+    return saved["best"], saved["state"]["params"], saved["curve"]

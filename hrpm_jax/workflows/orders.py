@@ -162,7 +162,7 @@ def _allocator(
     split = Split(range(len(history.bars.age)), range(0), range(0))
     learner = LEARNERS[given.strategy][0].of(settings, Arena.of(settings.portfolio, history, curves, split))
     course = allocator_course(settings, given.strategy, settings.portfolio.folds - 1, stage["identity"])
-    params, curve = load_best(course, jax.eval_shape(learner.init, jax.random.PRNGKey(0)).params)
+    params, _, curve = load_best(course, jax.eval_shape(learner.init, jax.random.PRNGKey(0)).params)
     if given.seed is not None and given.seed not in course.seeds:
         raise SettingsError(f"seed = {given.seed}, but the run's seeds are {course.seeds[0]} to {course.seeds[-1]}")
     place = int(curve.chosen_score.argmax()) if given.seed is None else course.seeds.index(given.seed)

@@ -16,6 +16,7 @@ from hrpm_jax.allocation.rules import rules_of
 from hrpm_jax.data.tables.files import reading
 from hrpm_jax.errors import RunError
 from hrpm_jax.execution.agents.bdq import Bdq
+from hrpm_jax.execution.agents.first_network import FirstNetwork
 from hrpm_jax.runs.checkpoints import fingerprint
 from hrpm_jax.runs.folder import OWN_STRATEGIES, read_stages
 from hrpm_jax.runs.writing import replacing
@@ -38,7 +39,7 @@ class OwnStrategies(NamedTuple):
         saved = read_stages(trained.study.settings.out)["allocator"]["identity"]["executor"]
         return OwnStrategies(
             {name: _signature(allocator) for name, allocator in trained.allocators.items() if name not in built_in},
-            None if type(executor) is Bdq and fingerprint(executor) == saved else _signature(executor),
+            None if type(executor) in (Bdq, FirstNetwork) and fingerprint(executor) == saved else _signature(executor),
         )
 
 

@@ -32,7 +32,7 @@ _HRPM_ONLY = re.compile(
     r"portfolio\.(eta|width|discount|concentration|updates|learning_rate|weight_decay|episodes|samples|periods)"
 )
 _ANY_EXECUTOR = re.compile(r"execution\.(window_|keep_queue|max_participation)")
-_GRID_ONLY = re.compile(r"execution\.(updates|learning_rate|weight_decay|windows|grid_points)")
+_GRID_ONLY = re.compile(r"execution\.(updates|learning_rate|weight_decay|windows|grid_\w+)")
 _MOST_MEMBERS, _MOST_TRANSITIONS = 512, 2**23
 
 
@@ -44,7 +44,11 @@ class Point(NamedTuple):
 
 def _words(text: str) -> list[Any]:
     """`0.1,[a,b],None` as ['0.1', ['a', 'b'], None]. The settings' own types convert them."""
-    words = [word.strip().strip("\"'") for word in re.findall(r"\[[^\]]*\]|[^,]+", text) if word.strip()]
+    words = [
+        word.strip().strip("\"'")
+        for word in re.findall(r"\[[^\]]*\]|[^,(]+\((?:[^()]|\([^()]*\))*\)|[^,]+", text)
+        if word.strip()
+    ]
     return [_words(word[1:-1]) if word.startswith("[") else None if word == "None" else word for word in words]
 
 
@@ -96,6 +100,8 @@ def _reads(settings: Settings, name: str, allocators: bool) -> bool:
         return allocators and (learner in ("portfolio", "market", "data") or learner in settings.portfolio.learners)
     if settings.executor:
         return allocators and (section in ("market", "data") or bool(_ANY_EXECUTOR.match(name)))
+    if name in ("execution.encoder_width", "execution.head_width"):
+        return not getattr(settings.execution, name.partition(".")[2].removesuffix("_width"))
     return replays if section == "replay" else not (replays and _GRID_ONLY.fullmatch(name))
 
 

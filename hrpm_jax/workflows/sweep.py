@@ -19,12 +19,13 @@ from hrpm_jax.data.dataset import Dataset, assemble
 from hrpm_jax.data.sources import read_sources
 from hrpm_jax.data.tables.files import reading
 from hrpm_jax.errors import RunError, SettingsError, UserError
-from hrpm_jax.execution.agents.bdq import Bdq, Policy
+from hrpm_jax.execution.agents.bdq import Bdq
 from hrpm_jax.execution.evaluate import evaluate
+from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.report.console import say, show_table
 from hrpm_jax.report.sweep import summary, write_sweep_report
 from hrpm_jax.rl.cohort import Cohort
-from hrpm_jax.runs.folder import claim_stage, locked
+from hrpm_jax.runs.folder import claim_stage, has_first_network, locked, read_stages
 from hrpm_jax.runs.writing import write_parquet
 from hrpm_jax.stats.metrics import effective_holdings, performance
 from hrpm_jax.stats.ranking import Scores, within_noise_of_leader
@@ -38,15 +39,18 @@ from hrpm_jax.workflows.allocators import (
 )
 from hrpm_jax.workflows.executor import (
     SavedExecutor,
+    check_own_parts,
     executor_course,
     executor_identity,
     executor_learners,
+    first_networks,
     load_executor,
     train_executor,
+    tune_rules,
 )
 from hrpm_jax.workflows.loop import Course, Curve, train_cohort
 from hrpm_jax.workflows.points import Point, groups_of, points_of, trains_allocators
-from hrpm_jax.workflows.samples import draw_samples
+from hrpm_jax.workflows.samples import Samples, draw_samples
 from hrpm_jax.workflows.study import Study
 from hrpm_jax.workflows.train import check_allocation
 from hrpm_jax.workflows.trained import TrainedRun
@@ -161,12 +165,11 @@ def _trials(study: Study, scores: np.ndarray, days: np.ndarray) -> Row:
 def _executor_rows(study: Study, group: list[Point]) -> Iterator[Row]:
     samples, variants = draw_samples(study), [point.settings for point in group]
     course = executor_course(study.settings, executor_identity(study), samples)
-    learners = lru_cache(1)(executor_learners(study, samples, variants))
-    training = train_cohort(learners, course)
-    executors = [
-        Bdq(Policy.of(variants[member // len(course.seeds)].execution), jax.tree.map(itemgetter(member), training.best))
-        for member in range(len(training.state.update))
-    ]
+    if has_first_network(read_stages(study.settings.out.parents[1])["sweep"]):
+        executors, curve = first_networks(course, variants, len(study.dataset.symbols))
+        episodes = _first_episodes(study)
+    else:
+        executors, curve, episodes = _trained_executors(study, samples, variants, course)
     measures = [partial(evaluate, each, sizes=study.sizes, params=study.execution_params) for each in executors]
     both, results = samples.validation + samples.test, []  # together, so that they share one compiled program
     parts = {"validation": slice(len(samples.validation)), "test": slice(len(samples.validation), None)}
@@ -178,7 +181,32 @@ def _executor_rows(study: Study, group: list[Point]) -> Iterator[Row]:
         }
         trials = _trials(study, -costs.markout_bps[parts["validation"]].mean(axis=(1, 2)), samples.validation.days)
         results.append({"strategy": "bdq", **means, "real_books": float(samples.test.real.mean()), **trials})
-    return _member_rows(group, course, [training.curve], learners(0)[0].footprint.episodes, results)
+    return _member_rows(group, course, [curve], episodes, results)
+
+
+def _trained_executors(
+    study: Study, samples: Samples, variants: list[Settings], course: Course
+) -> tuple[list[Executor], Curve, float]:
+    """Each member, their curve, and one member's episodes in an update. Each schedule has its own tuned rule."""
+    check_own_parts(study, samples)
+    schedules = {(own.execution.band, own.execution.risk_aversion): own.execution for own in variants}
+    rules = {key: tune_rules(samples, execution) for key, execution in schedules.items()}
+    learners = executor_learners(
+        study, samples, [(own, rules[own.execution.band, own.execution.risk_aversion]) for own in variants]
+    )
+    training = train_cohort(learners, course)
+    policies = [learner.training_set.policy for learner in learners(0) for _ in course.seeds]
+    members = [Bdq.of(own, jax.tree.map(itemgetter(place), training.best)) for place, own in enumerate(policies)]
+    return list(members), training.curve, learners(0)[0].footprint.episodes
+
+
+def _first_episodes(study: Study) -> float:
+    """Those of an update in formats 1 and 2."""
+    execution, replay = study.settings.execution, study.settings.replay
+    models = 2 * len(study.dataset.symbols) if execution.per_stock else 1
+    if execution.learner == "replay":
+        return models * replay.episodes / study.execution_params.span
+    return models * execution.windows * execution.grid_points
 
 
 @jax.jit

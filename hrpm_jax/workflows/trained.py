@@ -1,6 +1,5 @@
 """A run's executor and strategies, ready to go through its test days."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,12 +15,14 @@ from hrpm_jax.allocation.portfolio import Allocator, Broker
 from hrpm_jax.config import Settings
 from hrpm_jax.errors import RunError, SettingsError
 from hrpm_jax.execution.agents.bdq import Bdq
+from hrpm_jax.execution.agents.first_network import FirstNetwork
 from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.market.history import History
 from hrpm_jax.market.wide import Wide
 from hrpm_jax.runs.folder import check_stage, read_stages
 from hrpm_jax.workflows import results
 from hrpm_jax.workflows.allocators import LEARNERS, allocator_identity, allocator_seeds, load_allocators, schedule_of
+from hrpm_jax.workflows.comparison import check_name, require_numbers
 from hrpm_jax.workflows.executor import load_executor
 from hrpm_jax.workflows.samples import draw_samples
 from hrpm_jax.workflows.study import Study
@@ -48,13 +49,8 @@ class TrainedRun:
     def joined_by(self, allocators: Mapping[str, Allocator], executor: Executor | None) -> "TrainedRun":
         """With the user's own strategies. Each is one run, and is the same in every fold."""
         for name in allocators:
-            if name in {*self.allocators, *LEARNERS, "index"} or not re.fullmatch(r"[A-Za-z][\w ]*", name):
-                raise SettingsError(f"{name!r} cannot name a strategy: it must be new, and of letters, digits and _")
-        if not all(
-            np.issubdtype(np.asarray(leaf).dtype, np.number) or np.asarray(leaf).dtype == bool
-            for leaf in jax.tree.leaves((allocators, executor))
-        ):
-            raise SettingsError("a strategy must be a pytree of numbers: put @flax.struct.dataclass on its class")
+            check_name(name, {*self.allocators, *LEARNERS, "index"})
+        require_numbers((allocators, executor))
         shape = self.study.settings.portfolio.folds, 1
         own = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (*shape, *np.shape(leaf))), dict(allocators))
         joined = self.allocators | {name: own[name] for name in allocators}
@@ -62,7 +58,7 @@ class TrainedRun:
 
     @property
     def executor_name(self) -> str:
-        return "bdq" if isinstance(self.executor, Bdq) else "custom"
+        return "bdq" if isinstance(self.executor, Bdq | FirstNetwork) else "custom"
 
     @property
     def runs(self) -> results.Runs:

@@ -21,7 +21,8 @@ from hrpm_jax.data.sources import Sources
 from hrpm_jax.data.tables import sheets
 from hrpm_jax.market.recordings import Recordings
 from hrpm_jax.market.tape import SELL, facing, policy_view
-from hrpm_jax.workflows.audit import audit_executor, scrambled
+from hrpm_jax.workflows.audit import scrambled
+from hrpm_jax.workflows.look_ahead import audit_executor
 from hrpm_jax.workflows.samples import draw_samples
 
 BLANK = np.nan
@@ -284,7 +285,7 @@ def test_simulated_tapes_have_zeros_beside_real_ones_and_the_run_says_so(mixed):
 
 @pytest.mark.parametrize("ahead", [0, 1])
 def test_the_audit_catches_reading_the_next_row_of_a_column_that_is_mostly_0(mixed, ahead):
-    findings = audit_executor(api.load_data(mixed), OnSignal(ahead))
+    findings = audit_executor(draw_samples(api.load_data(mixed)).test, OnSignal(ahead))
     assert any(finding.changed for finding in findings) == bool(ahead)
     assert any(finding.changed_later for finding in findings)
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from hrpm_jax.execution.actions import Actions, ladder_price
+from hrpm_jax.execution.actions import Actions
+from hrpm_jax.execution.ladder import ladder_price, ladder_prices
 from tests.builders import book, settings_with
 
 WIDE = book([(100, 1), (98, 1), (97, 1), (90, 1)], [(107, 1), (108, 1), (112, 1), (120, 1)])
@@ -19,7 +20,7 @@ def test_a_spread_of_one_tick_has_no_inside():
 @pytest.mark.parametrize(("prices", "quantities"), [(2, 2), (3, 3), (8, 5), (33, 17)])
 def test_any_branch_sizes_span_the_same_range_and_hold_twap(prices, quantities):
     actions = Actions.of(settings_with(execution={"n_prices": prices, "n_quantities": quantities}).execution)
-    limits = actions.prices(WIDE)
+    limits = ladder_prices(WIDE, prices)
     np.testing.assert_array_equal(limits, ladder_price(WIDE, np.linspace(-3, 3, prices)))
     assert (len(limits), limits[0], limits[-1]) == (prices, 97, 112)
     assert (len(actions.multiples), *actions.multiples[:2]) == (quantities, 0, 1)

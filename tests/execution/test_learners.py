@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks import optimum
+from benchmarks import optimum, queue_market
 from hrpm_jax.config import override
 from hrpm_jax.execution.agents.bdq import Bdq
 from hrpm_jax.execution.agents.grid import GridLearner
@@ -40,7 +40,7 @@ def test_training_in_two_parts_is_the_same_as_in_one_and_seeds_differ(kind):
 def test_any_branch_sizes_can_be_trained(kind, prices, quantities):
     learner = learner_of(kind, optimum.market(50, 2, 0), n_prices=prices, n_quantities=quantities)
     state, _ = jax.eval_shape(lambda key: learner.update(learner.init(key)), jax.random.PRNGKey(0))
-    assert state.params["params"]["streams"]["bias"].shape == (1, 1 + prices + 2 * quantities)
+    assert state.params["params"]["streams"]["bias"].shape == (1, 1 + (5 + prices) + 2 * (quantities - 1))
 
 
 def test_networks_for_each_stock_learn_their_own_stocks_signal():
@@ -49,7 +49,7 @@ def test_networks_for_each_stock_learn_their_own_stocks_signal():
     stocks[1] = stocks[1]._replace(stock=stocks[1].stock + 1)
     learner = learner_of("grid", jax.tree.map(lambda *parts: np.concatenate(parts), *stocks), 2, per_stock=True)
     state, _ = jax.jit(advance)(learner, learner.init(jax.random.PRNGKey(0)), 150)
-    follows, opposes = (optimum.trial(Bdq(learner.training_set.policy, state.params), tapes)[1] for tapes in stocks)
+    follows, opposes = (optimum.trial(Bdq.of(learner.training_set.policy, state.params), tapes)[1] for tapes in stocks)
     assert follows > 0.8 and opposes < 0.2
 
 
@@ -62,7 +62,7 @@ def test_the_dynamic_programme_is_what_the_engine_charges():
 @pytest.mark.parametrize(("kind", "share"), [("grid", 0.95), ("replay", 0.8)])
 def test_learners_come_near_the_optimum_by_using_the_signal(kind, share):
     _, captured, on_the_lean = optimum.judge(optimum.learned(kind, 2), 2)
-    assert optimum.judge(optimum.passive(2), 2)[1] < 0.5
+    assert optimum.judge(optimum.tuned(2)["passive"], 2)[1] < 0.5
     assert captured >= share
     assert on_the_lean > 0.85
 
@@ -72,3 +72,14 @@ def test_with_no_signal_none_is_found():
     _, captured, on_the_lean = optimum.judge(optimum.learned("grid", 0), 0)
     assert 0.95 <= captured < 1.01
     assert on_the_lean == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("signal", [True, False])
+def test_with_a_queue_the_grid_learner_beats_the_rule_only_where_that_can_be_done(signal):
+    quick = queue_market.THOROUGH | {"grid_lookahead": 0, "updates": 1000}
+    verdict = queue_market.judge(queue_market.learned(signal, days=8000, **quick), signal, days=5000)
+    if signal:
+        assert verdict.share > 0.5
+    else:
+        assert abs(verdict.saving) < 0.01 and verdict.shown_on_the_lean == pytest.approx(0.5, abs=0.02)

@@ -67,7 +67,7 @@ class WatchesItsPlace(Blind):
 @cache
 def network(seed=0):
     policy, rng = Policy.of(ExecutionSettings()), np.random.default_rng(seed)
-    untrained = Bdq(policy, policy.init(jax.random.PRNGKey(0), 1))
+    untrained = Bdq.of(policy, policy.init(jax.random.PRNGKey(0), 1))
     return untrained.replace(params=jax.tree.map(lambda each: each + rng.normal(0, 0.2, each.shape), untrained.params))
 
 

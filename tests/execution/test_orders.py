@@ -5,7 +5,17 @@ import pytest
 
 from hrpm_jax.data.builtin import builtin_bars
 from hrpm_jax.execution.agents.bdq import Bdq, Policy
-from hrpm_jax.execution.baselines import ByTick, MarketOrder, Nevmyvaka, Passive, Pegged, SubmitAndLeave, Twap, Vwap
+from hrpm_jax.execution.baselines import (
+    BySize,
+    ByTick,
+    MarketOrder,
+    Nevmyvaka,
+    Passive,
+    Pegged,
+    SubmitAndLeave,
+    Twap,
+    Vwap,
+)
 from hrpm_jax.execution.env import Order
 from hrpm_jax.execution.evaluate import costs_of, evaluate
 from hrpm_jax.execution.rollout import rollout
@@ -31,7 +41,7 @@ def network(seed=None, **execution):
     if seed is not None:
         rng = np.random.default_rng(seed)
         weights = jax.tree.map(lambda own: rng.normal(0, 0.3, own.shape).astype(np.float32), weights)
-    return Bdq(policy, weights)
+    return Bdq.of(policy, weights)
 
 
 EXECUTORS = {
@@ -135,11 +145,35 @@ def test_haste_costs_several_times_more():
     assert hasty.shortfall_bps.mean() > 3 * patient.shortfall_bps.mean() > 0
 
 
-def test_the_untrained_network_is_twap():
-    fills = [
-        work(executor, tape([QUIET] * 61), BUY, Order(600, 0, 60), params(60))[1] for executor in (network(), Twap())
+@pytest.mark.parametrize("quantity", [3, 40, 600])
+@pytest.mark.parametrize("step_volatility", [0.5, 2.0])
+def test_the_untrained_network_sends_the_orders_of_the_rule_tuned_for_its_size_and_tick(quantity, step_volatility):
+    choices = [
+        [Pegged(SCHEDULE), Pegged(SCHEDULE, -2.0, 4.0, 1.0, 0.5, 0.5)],
+        [Pegged(SCHEDULE, 0.0, 12.0, 0.0, 0.8, 0.5)] * 2,
     ]
-    np.testing.assert_array_equal(*fills)
+    by_size = jax.tree.map(lambda *each: np.float32(each), *(ByTick(*own) for own in choices))
+    policy = Policy.of(settings_with().execution, BySize(np.float32([0.01, 0.1]), by_size))
+    day = random_tape(4)._replace(step_volatility=jnp.float32(step_volatility))
+    ours, rule = (
+        jax.jit(rollout)(each, day, SELL, Order(quantity, 0, 60), params(60))[1].sent
+        for each in (Bdq.of(policy, policy.init(jax.random.PRNGKey(0), 1)), choices[quantity > 95][step_volatility < 1])
+    )
+    np.testing.assert_array_equal(ours, rule)
+
+
+def test_seeds_that_work_together_act_on_the_mean_of_their_outputs():
+    one = network(seed=2)
+
+    def with_last_layer_times(*factors):
+        def seeds(path, field):
+            return np.concatenate([field * (each if "streams" in str(path) else 1) for each in factors])
+
+        together = one.replace(params=jax.tree.map_with_path(seeds, one.params))
+        return np.array(work(together, random_tape(1), BUY, Order(500, 0, 60), params(60))[1][:2])
+
+    np.testing.assert_array_equal(with_last_layer_times(-1, 2), with_last_layer_times(1, 1))
+    assert (with_last_layer_times(-2, 1) != with_last_layer_times(1, 1)).any()
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -150,7 +184,7 @@ def test_any_network_stays_within_the_band(seed):
 
 def test_risk_aversion_brings_the_schedule_forward():
     _, fills = work(network(risk_aversion=4), tape([QUIET] * 61), BUY, Order(1000, 0, 60), params(60))
-    assert fills.quantity[:30].sum() == round(1000 * (1 - np.sinh(1) / np.sinh(2)))
+    assert fills.quantity[:30].sum() == np.ceil(1000 * (1 - np.sinh(1) / np.sinh(2) - 0.1))  # the band's far edge
 
 
 def test_risk_aversion_buys_less_variance_with_more_cost():

@@ -12,7 +12,8 @@ from flax import struct
 from hrpm_jax import api
 from hrpm_jax.cli import main
 from hrpm_jax.runs.folder import OWN_STRATEGIES
-from hrpm_jax.workflows.audit import audit_executor
+from hrpm_jax.workflows.look_ahead import audit_executor
+from hrpm_jax.workflows.samples import draw_samples
 
 pytestmark = pytest.mark.xdist_group("audits")
 ALL_CLEAR = "No earlier decision changed"
@@ -75,12 +76,18 @@ def command_says(capsys):
 
 @pytest.mark.parametrize("at", [*LOOKS, "sold", "bought"])
 def test_every_way_of_reading_ahead_is_caught_and_reading_the_past_is_not(settings, at):
-    findings = audit_executor(api.load_data(settings), Looking(at))
+    findings = audit_executor(draw_samples(api.load_data(settings)).test, Looking(at))
     assert any(finding.changed for finding in findings) == (at not in ("nothing", "past trades", "sold", "bought"))
     assert any(finding.changed_later for finding in findings)
 
 
-def test_results_of_an_executor_that_reads_ahead_never_pass(settings, capsys):
+def test_results_of_an_executor_that_reads_ahead_never_pass(settings, capsys, monkeypatch):
+    before = (settings.out / "metrics.csv").read_bytes()
+    with pytest.raises(api.UserError, match="your executor Looking looks ahead"):
+        api.backtest(settings, executor=Looking("next mid"))
+    assert (settings.out / "metrics.csv").read_bytes() == before
+
+    monkeypatch.setattr("hrpm_jax.workflows.backtest.check_own_executors", lambda *given: None)  # as released
     api.backtest(settings, executor=Looking("next mid"))
     status, printed = command_says(capsys)
     assert status == 2 and "your own executor" in printed and "api.audit(" in printed

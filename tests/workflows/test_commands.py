@@ -27,6 +27,7 @@ from hrpm_jax.execution.env import Child
 from hrpm_jax.market.matching import MARKET
 from hrpm_jax.workflows import audit
 from hrpm_jax.workflows.inherit import inherited
+from hrpm_jax.workflows.samples import draw_samples
 from hrpm_jax.workflows.study import Study
 from hrpm_jax.workflows.trained import TrainedRun
 
@@ -206,7 +207,7 @@ class Peeking:
 @pytest.mark.parametrize("peeks_at", ["mid", "trades"])
 def test_the_audit_catches_an_executor_that_sees_one_step_ahead(out, peeks_at):
     study = Study.open(inherited("audit", Settings(out=out)))
-    assert all(finding.changed for finding in audit.audit_executor(study, Peeking(peeks_at)))
+    assert all(finding.changed for finding in audit.audit_executor(draw_samples(study).test, Peeking(peeks_at)))
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")

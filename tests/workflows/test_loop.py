@@ -9,7 +9,7 @@ from hrpm_jax.errors import RunError
 from hrpm_jax.rl.learner import Footprint, State
 from hrpm_jax.runs import checkpoints
 from hrpm_jax.stats.gates import Trials
-from hrpm_jax.workflows.loop import Course, Curve, Training, check_updates, load_best, train_cohort
+from hrpm_jax.workflows.loop import Course, check_updates, load_best, train_cohort
 
 MARKS = check_updates(100, 4)
 
@@ -109,7 +109,7 @@ def test_a_nan_loss_stops_the_run_and_resuming_gives_the_unbroken_result(tmp_pat
     with pytest.raises(RunError, match="has not finished"):
         best_of(path, 1)
     unbroken = train_learner(Walker(), [0], MARKS, 0, tmp_path / "other.npz")
-    assert checkpoints.restore(path, Training(unbroken.state, unbroken.best, Curve.blank(5, 1)), {}).state.update == 50
+    assert checkpoints.restore(path, unbroken, {}).state.update == 50
     resumed = train_learner(Walker(), [0], MARKS, 0, path)
     jax.tree.map(
         np.testing.assert_array_equal,

@@ -1,81 +1,67 @@
 """The learned executor: the network's greedy actions, as child orders."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from hrpm_jax.config import ExecutionSettings
-from hrpm_jax.execution.actions import Actions, guarded, resting_prices
+from hrpm_jax.execution.actions import Actions, Branches, Options, first_best, pick
+from hrpm_jax.execution.baselines import BySize, ByTick, Pegged, has_large_tick
 from hrpm_jax.execution.env import Child, Order
-from hrpm_jax.execution.features import PRIVATE_FEATURES, feature_count, market_features, private_features
-from hrpm_jax.execution.networks import BranchingNetwork, Rows, Streams
-from hrpm_jax.execution.schedule import Plan
-from hrpm_jax.market.tape import SELL, Book, Tape
+from hrpm_jax.execution.features import MarketFeatures, private_features
+from hrpm_jax.execution.networks import BranchingNetwork, Encoder, Head
+from hrpm_jax.execution.own_parts import OwnParts, sample_tape
+from hrpm_jax.market.tape import BUY, SELL, Book, Tape
+
+_PRIVATE_FEATURES = 14
 
 
-class Kind(NamedTuple):
-    """Resting or crossing."""
+class Stock(NamedTuple):
+    """What an executor knows of its stock all day."""
 
-    prices: Rows
-    """The saving for each lot at each of this kind's prices."""
-    quantities: Rows
-    """The saving in all of each quantity."""
-    lots: Array
-    """The best quantity, but at least the pace."""
-    saving: Array
-    """That of the best quantity other than none."""
+    step_volume: Float[Array, ""]
+    daily_volume: Float[Array, ""]
+    large_tick: Bool[Array, ""]
+
+    @staticmethod
+    def of(tape: Tape) -> "Stock":
+        return Stock(tape.step_volume, tape.step_volume * tape.steps, has_large_tick(tape))
 
 
 class Choice(NamedTuple):
-    """The network's view of a state, or of an array of states."""
+    """The network's view of a state, or of an array of states. Savings are in step volatilities."""
 
-    streams: Streams
-    plan: Plan
-    sizes: Rows
-    """The lots that each quantity action would order."""
-
-    def kinds(self) -> tuple[Kind, Kind]:
-        """Resting and crossing, each at its best. The right size to rest is far too large to cross with."""
-
-        def kind(prices: Rows, quantities: Rows) -> Kind:
-            savings = [each * size for each, size in zip(quantities, self.sizes, strict=True)]
-            return Kind(
-                prices, savings, jnp.maximum(at_best(self.sizes, savings), self.plan.pace), _largest(savings[1:])
-            )
-
-        prices, resting = self.streams.price, resting_prices(len(self.streams.price))
-        return kind(prices[:resting], self.streams.resting), kind(prices[resting:], self.streams.crossing)
+    value: Float[Array, "*state"]
+    """Minus the cost to go, for each lot left."""
+    savings: Branches
+    """Each action's saving on having no such order, for each lot that it orders, as [action, *state]."""
+    options: Options
 
     @property
-    def advantages(self) -> tuple[Rows, Rows]:
-        """The two branches, as savings in all. The quantity branch is for the greedy price's kind."""
-        resting, crossing = kinds = self.kinds()
-        best, crosses = [_largest(kind.prices) for kind in kinds], crossing.saving > resting.saving
-        return (
-            [
-                kind.saving + (each - top) * kind.lots
-                for kind, top in zip(kinds, best, strict=True)
-                for each in kind.prices
-            ],
-            [jnp.where(crosses, *pair) for pair in zip(crossing.quantities, resting.quantities, strict=True)],
-        )
+    def lots(self) -> Branches:
+        """What each action orders. A price goes with the best quantity."""
+        options, sizes = self.options, self.options.sizes
+        rested, crossed = (pick(sizes, first_best(own * sizes)) for own in self.savings[1::2])
+        return Branches(options.resting_orders(rested)[1], sizes, options.crossing_orders(crossed), sizes)
 
+    @property
+    def advantages(self) -> Branches:
+        """Each action's saving in all."""
+        return jax.tree.map(jnp.multiply, self.savings, self.lots)
 
-def _largest(values: Rows) -> Array:
-    return functools.reduce(jnp.maximum, values)
+    @property
+    def greedy(self) -> Branches:
+        """A tie goes to `FOLLOW`, so the untrained network is the rule."""
+        return jax.tree.map(first_best, self.advantages)
 
-
-def at_best(values: Rows, scores: Rows) -> Array:
-    """`values[argmax(scores)]`, unrolled so that it fuses and vectorises across orders."""
-    value, best = values[0], scores[0]
-    for other, score in zip(values[1:], scores[1:], strict=True):
-        value, best = jnp.where(score > best, other, value), jnp.maximum(score, best)
-    return value
+    def child(self, actions: Branches) -> Child:
+        return self.options.child(*self.options.orders(actions))
 
 
 @struct.dataclass
@@ -83,70 +69,96 @@ class Policy:
     """All of the executor but its weights."""
 
     actions: Actions
+    rule: BySize
+    """The tuned `pegged`."""
     network: BranchingNetwork = struct.field(pytree_node=False)
-    history: int = struct.field(pytree_node=False)
+    features: MarketFeatures = struct.field(pytree_node=False)
+    columns: tuple[str, ...] = struct.field(pytree_node=False, default=())
+    """The books' own, which the user's features may read."""
 
     @staticmethod
-    def of(settings: ExecutionSettings) -> "Policy":
-        return Policy(Actions.of(settings), BranchingNetwork.of(settings), settings.history)
+    def of(settings: ExecutionSettings, rule: BySize | None = None, columns: tuple[str, ...] = ()) -> "Policy":
+        """Without a tuned `rule`, it starts from `Pegged` at its defaults."""
+        actions, own = Actions.of(settings), OwnParts.of(settings)
+        if rule is None:
+            pegged = jax.tree.map(lambda field: jnp.full(1, field), Pegged(actions.schedule))
+            rule = BySize(jnp.ones(1), ByTick(pegged, pegged))
+        network = BranchingNetwork(
+            own.encoder or Encoder(settings.encoder_width),
+            own.head or Head(settings.head_width),
+            1 + sum(actions.counts),
+        )
+        return Policy(actions, rule, network, MarketFeatures(settings.history, own.features), columns)
 
     def init(self, key: PRNGKeyArray, models: int) -> Any:
-        """Weights for one shared network, or for two a stock. Untrained, they cross at the schedule's pace."""
-        market, private = jnp.zeros(feature_count(self.history)), [jnp.float32(0)] * PRIVATE_FEATURES
-        params = jax.vmap(self.network.init, (0, None, None))(jax.random.split(key, models), market, private)
-        prices = self.network.n_prices
-        bias = params["params"]["streams"]["bias"]
-        params["params"]["streams"]["bias"] = bias.at[:, [prices, prices + self.network.n_quantities + 2]].set(0.01)
-        return params
+        """Weights for one shared network, or for two a stock."""
+        window = jnp.zeros((self.network.lookback, self.feature_count))
+        keys = jax.random.split(key, models)
+        return jax.vmap(self.network.init, (0, None, None))(keys, window, jnp.zeros(_PRIVATE_FEATURES))
 
-    def encode(self, params: Any, features: Array) -> Array:
-        return jnp.asarray(self.network.apply(params, features, method="encode"))
+    @property
+    def feature_count(self) -> int:
+        return jax.eval_shape(self.features, sample_tape(self.columns), BUY).shape[1]
 
-    def head(self, params: Any, inputs: Rows) -> Array:
-        return jnp.asarray(self.network.apply(params, inputs, method="head"))
+    def windows(self, features: Float[Array, "step feature"]) -> Float[Array, "step lookback feature"]:
+        """What the encoder is shown at each step. Before the open, the features are 0."""
+        if (lookback := self.network.lookback) == 1:
+            return features[:, None]
+        return jnp.pad(features, ((lookback - 1, 0), (0, 0)))[
+            jnp.add.outer(*map(jnp.arange, (len(features), lookback)))
+        ]
+
+    def encode(self, params: Any, windows: Float[Array, "*step lookback feature"]) -> Float[Array, "*step unit"]:
+        return jnp.vectorize(partial(self.network.apply, params, method="encode"), signature="(l,f)->(u)")(windows)
+
+    def head(self, params: Any, market: Float[Array, "*state unit"], private: Float[Array, "*state feature"]) -> Array:
+        apply = partial(self.network.apply, params, method="decide")
+        return jnp.vectorize(apply, signature="(u),(f)->(o)")(market, private)
 
     def choose(
-        self,
-        head: Callable[[Rows], Rows],
-        market: Rows,
-        order: Order,
-        step: Array,
-        remaining: Array,
-        step_volume: Array,
+        self, head: Callable[[Array], Array], stock: Stock, book: Book, order: Order, step: Array, remaining: Array
     ) -> Choice:
-        """`head` is the network's, with its weights, and `market` is what it has encoded."""
+        """`head` gives the network's outputs from the private features. `order.resting` is what is in the book."""
         plan = self.actions.schedule.plan(order, step, remaining)
-        outputs = head([*market, *private_features(order, step, remaining, plan, step_volume)])
-        sizes = [jnp.minimum(multiple * plan.pace, plan.most) for multiple in self.actions.multiples]
-        return Choice(self.network.named(outputs), plan, sizes)
-
-    def child(self, choice: Choice, book: Book, scores: Sequence[Rows] | None = None) -> Child:
-        """The order that the greedy actions send, or those that lead in other scores of the two branches."""
-        price, quantity = scores or choice.advantages
-        return guarded(at_best(self.actions.prices(book), price), at_best(choice.sizes, quantity), book, choice.plan)
+        rule = self.rule.nearest(order, stock.daily_volume).act(stock.large_tick, book, order, step, remaining)
+        private = private_features(order, step, remaining, book, plan, stock.step_volume)
+        private += [jnp.float32(rule.quantity > 0), jnp.float32(rule.market_quantity > 0)]
+        outputs = jnp.moveaxis(head(jnp.stack(jnp.broadcast_arrays(*private), axis=-1)), -1, 0)
+        savings = Branches(*jnp.split(outputs[1:], np.cumsum(self.actions.counts[:-1])))
+        return Choice(
+            outputs[0], savings, self.actions.options(book, plan, remaining, order.resting, rule, stock.step_volume)
+        )
 
 
 @struct.dataclass
 class Bdq:
-    """An `Executor`. `params` has a leading axis of one network, or of a buyer and a seller for each stock."""
+    """An `Executor`, which acts on the mean of its seeds' outputs."""
 
     policy: Policy
     params: Any
+    """As [seed, network, ...], with one network for all, or a buyer and a seller for each stock."""
+
+    @staticmethod
+    def of(policy: Policy, params: Any) -> "Bdq":
+        """From one seed's weights."""
+        return Bdq(policy, jax.tree.map(lambda field: field[None], params))
 
     def observe(self, tape: Tape, side: Array, order: Order) -> Any:
-        models = len(jax.tree.leaves(self.params)[0])
-        model = 0 if models == 1 else 2 * tape.stock + (side == SELL)
-        embedding = self.policy.network.infer(
-            "encode", self._weights(model), market_features(tape, self.policy.history)
-        )
-        every = jnp.ones(tape.steps + 1, jnp.int32)
-        return jnp.stack(embedding, axis=1), every * tape.step_volume, None if models == 1 else every * model
+        shared = jax.tree.leaves(self.params)[0].shape[1] == 1
+        model = None if shared else 2 * tape.stock + (side == SELL)
+        windows = self.policy.windows(self.policy.features(tape, side))
+        markets = jax.vmap(self.policy.encode, (0, None), 1)(self._weights(model), windows)
+        return markets, jax.tree.map(partial(jnp.full, tape.steps + 1), (Stock.of(tape), model))
 
+    @jax.numpy_rank_promotion("allow")
     def act(self, seen: Any, book: Book, order: Order, step: Array, remaining: Array) -> Child:
-        embedding, step_volume, model = seen
-        head = functools.partial(self.policy.network.infer, "head", self._weights(0 if model is None else model))
-        choice = self.policy.choose(head, list(embedding), order, step, remaining, step_volume)
-        return self.policy.child(choice, book)
+        markets, (stock, model) = seen
 
-    def _weights(self, model: Array | int) -> Any:
-        return jax.tree.map(lambda weights: weights[model], self.params)
+        def head(private: Array) -> Array:
+            return jax.vmap(self.policy.head, (0, 0, None))(self._weights(model), markets, private).mean(axis=0)
+
+        choice = self.policy.choose(head, stock, book, order, step, remaining)
+        return choice.child(choice.greedy)
+
+    def _weights(self, model: Array | None) -> Any:
+        return jax.tree.map(lambda weights: weights[:, 0 if model is None else model], self.params)

@@ -18,7 +18,7 @@ _RIDGE = 3000.0
 @jax.jit
 def training_gains(
     tapes: Tape,
-    features: Float[Array, "tape side feature step"],
+    features: Float[Array, "tape side step feature"],
     count: Int[Array, ""],
     mark_steps: Int[Array, ""],
     exact_steps: Int[Array, ""],
@@ -37,8 +37,8 @@ def training_gains(
 
     exact_steps = jnp.minimum(exact_steps, mark_steps)
     recorded = (steps >= first) & (steps < last) & (jnp.arange(len(mid)) < count)[:, None, None]
-    inputs = features * recorded[:, :, None]
+    inputs = features * recorded[..., None]
     rest = (later(mid, mark_steps - exact_steps) - mid) / scale
-    gram = jnp.einsum("tdfs,tdgs->fg", inputs, inputs, precision="highest") + _RIDGE * jnp.eye(features.shape[2])
-    slopes = jnp.linalg.solve(gram, jnp.einsum("tdfs,tds->f", inputs, rest, precision="highest"))
-    return later(mid + scale * jnp.einsum("tdfs,f->tds", inputs, slopes), exact_steps) - mid
+    gram = jnp.einsum("tdsf,tdsg->fg", inputs, inputs, precision="highest") + _RIDGE * jnp.eye(features.shape[3])
+    slopes = jnp.linalg.solve(gram, jnp.einsum("tdsf,tds->f", inputs, rest, precision="highest"))
+    return later(mid + scale * jnp.einsum("tdsf,f->tds", inputs, slopes), exact_steps) - mid

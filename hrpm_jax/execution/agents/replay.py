@@ -1,5 +1,6 @@
 """The paper's learner: epsilon-greedy episodes from all over the private-state grid, and replay."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,9 +10,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from hrpm_jax.config import ReplaySettings
 from hrpm_jax.execution import env
+from hrpm_jax.execution.actions import Branches
 from hrpm_jax.execution.agents.bdq import Choice
 from hrpm_jax.execution.agents.training_set import EpisodeSpec, TrainingSet
-from hrpm_jax.market.matching import Resting
+from hrpm_jax.execution.rewards import step_cost
+from hrpm_jax.market.matching import Resting, in_view
 from hrpm_jax.rl.learner import Adam, Footprint, State
 from hrpm_jax.rl.qlearning import Experience, QLearning, Transition
 
@@ -24,23 +27,21 @@ _ACTION_BYTES = 144
 class Position(NamedTuple):
     """A state, by reference: replay stores where to find the market's features, not the features."""
 
-    task: EpisodeSpec
-    """Checkpoints name its arrays by this field."""
+    spec: EpisodeSpec
     step: Int[Array, ""]
     remaining: Float[Array, ""]
+    resting: Resting
 
     @property
     def even_pace(self) -> Float[Array, ""]:
         """The unit of lots in which rewards and values are counted, so that orders of all sizes weigh alike."""
-        order = self.task.order
+        order = self.spec.order
         return order.quantity / jnp.maximum(order.deadline - order.start, 1)
 
 
 class Memory(NamedTuple):
     episodes: Position
     experience: Experience
-    resting: Resting | None
-    """What each episode has in the book. None where orders last one step."""
 
 
 @struct.dataclass
@@ -57,8 +58,9 @@ class ReplayLearner:
 
     @property
     def footprint(self) -> Footprint:
-        network, models = self.training_set.policy.network, self.training_set.models
-        state = max(network.bytes_per_state, _ACTION_BYTES * (network.n_prices + network.n_quantities))
+        training_set, models = self.training_set, self.training_set.models
+        state = max(training_set.state_bytes, _ACTION_BYTES * training_set.policy.network.outputs)
+        state += training_set.encoder_bytes
         working = models * (3 * self.rule.batch + self.episodes) * state
         return Footprint(working, episodes=models * self.episodes / self.training_set.execution_params.span)
 
@@ -74,22 +76,21 @@ class ReplayLearner:
         def memory(params: Any, keys: Array, model: Array) -> Memory:
             episodes = jax.vmap(self._begin, (0, None))(keys, model)
             one = jax.tree.map(lambda field: field[0], episodes)
-            blank = Transition(one, jnp.zeros(2, jnp.int32), jnp.float32(0), jnp.float32(0), one)
-            resting = Resting.nothing(episodes.remaining) if self.training_set.execution_params.keep_queue else None
-            return Memory(episodes, self.rule.begin(params, blank), resting)
+            blank = Transition(one, jnp.zeros(len(Branches._fields), jnp.int32), jnp.float32(0), jnp.float32(0), one)
+            return Memory(episodes, self.rule.begin(params, blank))
 
         keys = jax.random.split(episode_key, (self.training_set.models, self.episodes))
         return self.adam.begin(params, key, jax.vmap(memory)(params, keys, jnp.arange(self.training_set.models)))
 
     def update(self, state: State) -> tuple[State, Array]:
         def one_model(params: Any, memory: Memory, keys: Array, model: Array) -> tuple[Memory, Array, Any]:
-            new, episodes, resting = jax.vmap(self._step, (None, 0, 0, 0, None, None))(
-                params, memory.episodes, memory.resting, keys[1:], model, state.update
+            new, episodes = jax.vmap(self._step, (None, 0, 0, None, None))(
+                params, memory.episodes, keys[1:], model, state.update
             )
             experience, loss, gradients = self.rule.learn(
                 self._branches, params, memory.experience, new, keys[0], state.update
             )
-            return Memory(episodes, experience, resting), loss, gradients
+            return Memory(episodes, experience), loss, gradients
 
         keys = jax.random.split(state.step_key, (self.training_set.models, self.episodes + 1))
         memory, losses, gradients = jax.vmap(one_model)(
@@ -106,46 +107,41 @@ class ReplayLearner:
         spec, uniforms = self.training_set.draw(spec_key, model), jax.random.uniform(key, (2,))
         step = spec.order.start + (uniforms[0] * (spec.order.deadline - spec.order.start)).astype(jnp.int32)
         low, high = self.training_set.policy.actions.schedule.band_at(spec.order, step)
-        return Position(spec, step, low + uniforms[1] * (high - low))
+        remaining = jnp.ceil(low + uniforms[1] * (jnp.floor(high) - low))
+        return Position(spec, step, remaining, Resting.nothing(remaining))
 
     def _choose(self, params: Any, position: Position) -> Choice:
-        spec, step, remaining = position
-        training_set = self.training_set
-        policy, step_volume = training_set.policy, training_set.outlines.step_volume[spec.tape]
-        market = policy.encode(params, training_set.batch.features[spec.tape, spec.side, :, step])
-        return policy.choose(
-            lambda inputs: list(policy.head(params, inputs)), list(market), spec.order, step, remaining, step_volume
-        )
+        (spec, step, remaining, resting), training_set = position, self.training_set
+        policy, book = training_set.policy, training_set.time_step(spec, step).book
+        head = partial(policy.head, params, policy.encode(params, training_set.window(spec, step)))
+        order = spec.order._replace(resting=in_view(resting, book))
+        return policy.choose(head, training_set.stock(spec), book, order, step, remaining)
 
     def _branches(self, params: Any, position: Position) -> tuple[Array, list[Array]]:
         choice, pace = self._choose(params, position), position.even_pace
-        return _VALUE_SCALE * choice.streams.value * position.remaining / pace, [
-            jnp.stack(branch) / pace for branch in choice.advantages
-        ]
+        value = _VALUE_SCALE * choice.value * position.remaining
+        return value / pace, [branch / pace for branch in choice.advantages]
 
     def _step(
-        self, params: Any, position: Position, resting: Resting | None, key: PRNGKeyArray, model: Array, update: Array
-    ) -> tuple[Transition, Position, Resting | None]:
+        self, params: Any, position: Position, key: PRNGKeyArray, model: Array, update: Array
+    ) -> tuple[Transition, Position]:
         """One transition, and where the episode goes on from: a fresh start once it has ended."""
-        training_set, (spec, step, remaining) = self.training_set, position
-        action_key, start_key = jax.random.split(key)
+        training_set, (spec, step, remaining, resting) = self.training_set, position
+        (action_key, start_key), order = jax.random.split(key), spec.order
         choice, now, tape = (
             self._choose(params, position),
             training_set.time_step(spec, step),
             training_set.outline(spec),
         )
-        actions = self.rule.explore(action_key, list(map(jnp.stack, choice.advantages)), update)
-        taken = [
-            list(jax.nn.one_hot(action, len(branch))) for action, branch in zip(actions, choice.advantages, strict=True)
-        ]
-        child, state = training_set.policy.child(choice, now.book, taken), env.reset(remaining)
-        state = state._replace(resting=resting or state.resting)
-        state, result = env.step(training_set.execution_params, tape, spec.order, state, child, now)
+        actions = self.rule.explore(action_key, choice.advantages, update)
+        state, child = env.reset(remaining)._replace(resting=resting), choice.child(Branches(*actions))
+        state, result = env.step(training_set.execution_params, tape, order, state, child, now)
 
-        next_position = Position(spec, jnp.minimum(step + 1, spec.order.deadline), jnp.maximum(state.remaining, 0))
-        ended = (step == spec.order.deadline) | (next_position.remaining <= 0)
-        reward = -env.markout(result, now) / tape.step_volatility / position.even_pace
-        transition = Transition(position, actions, reward, jnp.where(ended, 0, training_set.discount), next_position)
-        fresh = self._begin(start_key, model), Resting.nothing(remaining)
-        position, kept = jax.tree.map(lambda a, b: jnp.where(ended, a, b), fresh, (next_position, state.resting))
-        return transition, position, resting and kept
+        following = Position(
+            spec, jnp.minimum(step + 1, order.deadline), jnp.maximum(state.remaining, 0), state.resting
+        )
+        ended = (step == order.deadline) | (following.remaining <= 0)
+        cost = step_cost(training_set.reward, order, training_set.arrival_price(spec), now, remaining, result)
+        reward = -cost / tape.step_volatility / position.even_pace
+        transition = Transition(position, actions, reward, jnp.where(ended, 0, training_set.discount), following)
+        return transition, jax.tree.map(partial(jnp.where, ended), self._begin(start_key, model), following)

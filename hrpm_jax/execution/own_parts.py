@@ -1,0 +1,153 @@
+"""The user's own encoder, head, features and reward, which a run knows by their import paths."""
+
+import ast
+import dataclasses
+import functools
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from hrpm_jax.config import ExecutionSettings
+from hrpm_jax.errors import SettingsError
+from hrpm_jax.execution.features import OwnFeatures
+from hrpm_jax.execution.rewards import Reward, StepOutcome
+from hrpm_jax.market.tape import SIDES, Book, Levels, Tape
+from hrpm_jax.market.wide import Wide
+
+_MODULES = ("encoder", "head")
+_MOST_LOOKBACK = 1024
+_SAMPLE_STEPS, _SAMPLE_LEVELS, _SAMPLE_WIDTH, _SUMS = 256, 10, 8, 4
+
+
+class OwnParts(NamedTuple):
+    encoder: nn.Module | None
+    head: nn.Module | None
+    features: OwnFeatures | None
+    reward: Reward | None
+
+    @staticmethod
+    def of(settings: ExecutionSettings) -> "OwnParts":
+        paths = {name: getattr(settings, name) for name in OwnParts._fields}
+        return OwnParts(**{name: path and _imported(name, path) for name, path in paths.items()})
+
+
+def import_path(name: str, part: Any) -> str:
+    """The setting that names a part: a function or class at the top of its module, or a flax module with its fields."""
+    if isinstance(part, str):
+        return part
+    source, fields = part, ""
+    if isinstance(part, nn.Module):
+        source = type(part)
+        own = [field for field in dataclasses.fields(part) if field.name not in ("parent", "name")]
+        given = [
+            f"{each.name}={getattr(part, each.name)!r}" for each in own if getattr(part, each.name) != each.default
+        ]
+        fields = f"({', '.join(given)})" if given else ""
+    if "<" in (label := getattr(source, "__qualname__", "<")):
+        raise SettingsError(
+            f"execution.{name}: a run keeps its import path and pickles nothing, so define it at the top level of a "
+            "module, and not as a lambda, a partial or inside a function"
+        )
+    return f"{source.__module__}:{label}{fields}"
+
+
+def _imported(name: str, path: str) -> Any:
+    target, _, arguments = path.partition("(")
+    if (here := str(Path.cwd())) not in sys.path:  # as `python -m` has it, and the `hrpm` script does not
+        sys.path.append(here)
+    try:
+        found = pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SettingsError(
+            f"execution.{name} = {path} cannot be imported ({error}). Work in its folder, or put that on PYTHONPATH. "
+            "One from __main__ must be defined or imported by the script that is running"
+        ) from None
+    if name not in _MODULES:
+        if arguments or not callable(found):
+            raise SettingsError(f"execution.{name} = {path} must name a function, with no arguments after it")
+        return found
+    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+        raise SettingsError(f"execution.{name} = {path} must name a subclass of flax.linen.Module")
+    try:
+        call: Any = ast.parse(f"module({arguments or ')'}", mode="eval").body
+        fields: dict[Any, Any] = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+        module = found(*map(ast.literal_eval, call.args), **fields)
+        hash(module)
+    except (SyntaxError, ValueError, TypeError, AttributeError) as error:
+        raise SettingsError(
+            f"execution.{name} = {path}: its fields must be the class's own, and numbers, text or tuples ({error})"
+        ) from None
+    if getattr(module, "lookback", 1) not in range(1, _MOST_LOOKBACK + 1):
+        raise SettingsError(f"execution.{name} = {path}: its lookback must be from 1 to {_MOST_LOOKBACK:,} steps")
+    return module
+
+
+@functools.cache
+def sample_tape(columns: tuple[str, ...]) -> Tape:
+    """A made-up day as an executor is shown one, which is always the same."""
+    rng, steps = np.random.RandomState(0), _SAMPLE_STEPS + 1  # the legacy generator's stream never changes
+    mid, depth, even = (
+        1000.5 + rng.randint(-1, 2, steps).cumsum(),
+        0.5 + np.arange(_SAMPLE_LEVELS),
+        np.linspace(0, 1, steps),
+    )
+    sides: Any = [(mid[:, None] + sign * depth, rng.randint(1, 100, (steps, len(depth)))) for sign in (-1, 1, -1, 1)]
+    books: Any = mid, np.ones(steps), *(Levels(*side) for side in sides)
+    extra = {name: rng.uniform(0.5, 1.5, steps) for name in sorted(columns)} or None
+    unit = Wide(*np.ones(2))
+    fields: Any = Book(*books), None, None, 25_600 * even, 0, steps - 1, unit, 100.0, 1.0, even, 0, True, extra
+    return jax.tree.map(lambda field: np.asarray(field, jax.dtypes.result_type(field)), Tape(*fields))
+
+
+def behaviour(settings: ExecutionSettings, columns: tuple[str, ...]) -> dict[str, list[float]]:
+    """A few sums of what each part makes of fixed inputs. They show whether its code has changed since it was trained.
+
+    A part whose result has the wrong shape is refused.
+    """
+    parts, tape = OwnParts.of(settings), jax.device_put(sample_tape(columns))
+
+    def drawn(*shape: int) -> np.ndarray:
+        return np.random.RandomState(0).uniform(-1, 1, shape).astype(np.float32)
+
+    def of_module(module: nn.Module, *inputs: np.ndarray) -> Any:
+        shapes = jax.eval_shape(module.init, jax.random.PRNGKey(0), *inputs)
+        return module.apply(jax.tree.map(lambda leaf: drawn(*leaf.shape) / 2, shapes), *inputs)
+
+    def of_features(features: OwnFeatures) -> Any:
+        try:
+            return jax.vmap(features, (None, 0), -1)(tape, jax.numpy.array(SIDES))
+        except (KeyError, TypeError) as error:
+            named = ", ".join(columns) or "no column"
+            raise SettingsError(f"execution.features failed ({error!r}); data.book_columns names {named}") from error
+
+    width, outcomes = _SAMPLE_WIDTH, StepOutcome(*np.abs(drawn(len(StepOutcome._fields), _SAMPLE_WIDTH)))
+    trials: dict[str, tuple[Any, Any, str]] = {
+        "encoder": (
+            lambda own: of_module(own, drawn(getattr(own, "lookback", 1), width)),
+            lambda shape: len(shape) == 1,
+            "one vector",
+        ),
+        "head": (lambda own: of_module(own, drawn(width), -drawn(width)), lambda shape: len(shape) == 1, "one vector"),
+        "features": (
+            of_features,
+            lambda shape: len(shape) in (2, 3) and shape[0] == tape.steps + 1,
+            "an array of [step] or [step, feature]",
+        ),
+        "reward": (lambda own: jax.vmap(own)(outcomes), lambda shape: len(shape) == 1, "one number"),
+    }
+    sums = {}
+    for name, part in parts._asdict().items():
+        if part is not None:
+            trial, fits, wanted = trials[name]
+            with jax.default_matmul_precision("highest"):
+                result = trial(part)
+            if not (isinstance(result, jax.Array) and fits(result.shape)):
+                raise SettingsError(f"execution.{name} must return {wanted}")
+            values = np.nan_to_num(np.asarray(result, np.float64).ravel(), posinf=0, neginf=0)
+            sums[name] = (drawn(_SUMS, len(values)) @ values).tolist()
+    return sums
