@@ -20,8 +20,9 @@ from hrpm_jax.report.console import say, show_table
 from hrpm_jax.report.scores import MARKOUT, RULES, SHORTFALL, Scores
 from hrpm_jax.report.tables import execution_table
 from hrpm_jax.workflows.comparison import compare_executors
-from hrpm_jax.workflows.executor import read_executor, train_executor
+from hrpm_jax.workflows.executor import train_executor
 from hrpm_jax.workflows.samples import draw_samples
+from hrpm_jax.workflows.saved_executor import read_executor
 from hrpm_jax.workflows.study import Study
 
 ROWS = "held_out.parquet"

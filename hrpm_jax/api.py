@@ -30,13 +30,13 @@ from hrpm_jax.workflows import evaluate as evaluation
 from hrpm_jax.workflows.allocators import cost_curves
 from hrpm_jax.workflows.audit import audit
 from hrpm_jax.workflows.backtest import backtest
-from hrpm_jax.workflows.executor import read_executor
 from hrpm_jax.workflows.importing import import_bars, import_books
 from hrpm_jax.workflows.inherit import evaluating, executor_folder, inherited
 from hrpm_jax.workflows.orders import orders
 from hrpm_jax.workflows.pretrain import pretrain
 from hrpm_jax.workflows.run import run
 from hrpm_jax.workflows.samples import draw_samples
+from hrpm_jax.workflows.saved_executor import read_executor
 from hrpm_jax.workflows.study import Study
 from hrpm_jax.workflows.sweep import sweep
 from hrpm_jax.workflows.train import train

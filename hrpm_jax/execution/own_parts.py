@@ -21,7 +21,14 @@ from hrpm_jax.market.wide import Wide
 
 _MODULES = ("encoder", "head")
 _MOST_LOOKBACK = 1024
-_SAMPLE_STEPS, _SAMPLE_LEVELS, _SAMPLE_WIDTH, _SUMS = 256, 10, 8, 4
+_SAMPLE_STEPS, _SAMPLE_WIDTH, _SUMS = 256, 8, 4
+
+
+class TapeLayout(NamedTuple):
+    """What the number of the user's features may depend on."""
+
+    levels: int = 10
+    columns: tuple[str, ...] = ()
 
 
 class OwnParts(NamedTuple):
@@ -88,28 +95,28 @@ def _imported(name: str, path: str) -> Any:
 
 
 @functools.cache
-def sample_tape(columns: tuple[str, ...]) -> Tape:
+def sample_tape(layout: TapeLayout) -> Tape:
     """A made-up day as an executor is shown one, which is always the same."""
     rng, steps = np.random.RandomState(0), _SAMPLE_STEPS + 1  # the legacy generator's stream never changes
     mid, depth, even = (
         1000.5 + rng.randint(-1, 2, steps).cumsum(),
-        0.5 + np.arange(_SAMPLE_LEVELS),
+        0.5 + np.arange(layout.levels),
         np.linspace(0, 1, steps),
     )
     sides: Any = [(mid[:, None] + sign * depth, rng.randint(1, 100, (steps, len(depth)))) for sign in (-1, 1, -1, 1)]
     books: Any = mid, np.ones(steps), *(Levels(*side) for side in sides)
-    extra = {name: rng.uniform(0.5, 1.5, steps) for name in sorted(columns)} or None
+    extra = {name: rng.uniform(0.5, 1.5, steps) for name in sorted(layout.columns)} or None
     unit = Wide(*np.ones(2))
     fields: Any = Book(*books), None, None, 25_600 * even, 0, steps - 1, unit, 100.0, 1.0, even, 0, True, extra
     return jax.tree.map(lambda field: np.asarray(field, jax.dtypes.result_type(field)), Tape(*fields))
 
 
-def behaviour(settings: ExecutionSettings, columns: tuple[str, ...]) -> dict[str, list[float]]:
+def behaviour(settings: ExecutionSettings, layout: TapeLayout) -> dict[str, list[float]]:
     """A few sums of what each part makes of fixed inputs. They show whether its code has changed since it was trained.
 
     A part whose result has the wrong shape is refused.
     """
-    parts, tape = OwnParts.of(settings), jax.device_put(sample_tape(columns))
+    parts, tape = OwnParts.of(settings), jax.device_put(sample_tape(layout))
 
     def drawn(*shape: int) -> np.ndarray:
         return np.random.RandomState(0).uniform(-1, 1, shape).astype(np.float32)
@@ -122,7 +129,7 @@ def behaviour(settings: ExecutionSettings, columns: tuple[str, ...]) -> dict[str
         try:
             return jax.vmap(features, (None, 0), -1)(tape, jax.numpy.array(SIDES))
         except (KeyError, TypeError) as error:
-            named = ", ".join(columns) or "no column"
+            named = ", ".join(layout.columns) or "no column"
             raise SettingsError(f"execution.features failed ({error!r}); data.book_columns names {named}") from error
 
     width, outcomes = _SAMPLE_WIDTH, StepOutcome(*np.abs(drawn(len(StepOutcome._fields), _SAMPLE_WIDTH)))

@@ -17,9 +17,9 @@ from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.execution.tuning import evaluate_tuned
 from hrpm_jax.report.console import progress_bar
 from hrpm_jax.report.scores import NETWORKS, RULES
-from hrpm_jax.workflows.executor import NO_RULES, SavedExecutor
 from hrpm_jax.workflows.look_ahead import check_own_executors
 from hrpm_jax.workflows.samples import Sample
+from hrpm_jax.workflows.saved_executor import NO_RULES, SavedExecutor
 
 
 def check_name(name: str, taken: Collection[str]) -> None:

@@ -25,10 +25,11 @@ from hrpm_jax.runs.writing import write_parquet
 from hrpm_jax.workflows.allocators import WORKING_SETTINGS
 from hrpm_jax.workflows.comparison import admit, compare_executors, rules_table
 from hrpm_jax.workflows.deployment import save_deployment
-from hrpm_jax.workflows.executor import MARKET_SETTINGS, NO_RULES, SavedExecutor, executor_identity, load_executor
+from hrpm_jax.workflows.executor import MARKET_SETTINGS, executor_identity
 from hrpm_jax.workflows.inherit import evaluating, executor_folder
 from hrpm_jax.workflows.look_ahead import check_own_features
 from hrpm_jax.workflows.samples import Sample, draw_samples
+from hrpm_jax.workflows.saved_executor import NO_RULES, SavedExecutor, load_executor
 from hrpm_jax.workflows.study import Study, start
 
 _SETTINGS = {

@@ -16,8 +16,9 @@ from hrpm_jax.runs.folder import locked
 from hrpm_jax.runs.writing import write_parquet
 from hrpm_jax.workflows.behaviour import episodes_table, policy_table
 from hrpm_jax.workflows.comparison import admit, compare_executors, rules_table
-from hrpm_jax.workflows.executor import load_executor, train_executor
+from hrpm_jax.workflows.executor import train_executor
 from hrpm_jax.workflows.samples import Samples, draw_samples
+from hrpm_jax.workflows.saved_executor import load_executor
 from hrpm_jax.workflows.study import Study
 
 

@@ -38,19 +38,17 @@ from hrpm_jax.workflows.allocators import (
     schedule_of,
 )
 from hrpm_jax.workflows.executor import (
-    SavedExecutor,
     check_own_parts,
-    executor_course,
     executor_identity,
     executor_learners,
-    first_networks,
-    load_executor,
     train_executor,
+    training_course,
     tune_rules,
 )
 from hrpm_jax.workflows.loop import Course, Curve, train_cohort
 from hrpm_jax.workflows.points import Point, groups_of, points_of, trains_allocators
 from hrpm_jax.workflows.samples import Samples, draw_samples
+from hrpm_jax.workflows.saved_executor import SavedExecutor, first_networks, load_executor
 from hrpm_jax.workflows.study import Study
 from hrpm_jax.workflows.train import check_allocation
 from hrpm_jax.workflows.trained import TrainedRun
@@ -164,7 +162,7 @@ def _trials(study: Study, scores: np.ndarray, days: np.ndarray) -> Row:
 
 def _executor_rows(study: Study, group: list[Point]) -> Iterator[Row]:
     samples, variants = draw_samples(study), [point.settings for point in group]
-    course = executor_course(study.settings, executor_identity(study), samples)
+    course = training_course(study.settings, executor_identity(study), samples)
     if has_first_network(read_stages(study.settings.out.parents[1])["sweep"]):
         executors, curve = first_networks(course, variants, len(study.dataset.symbols))
         episodes = _first_episodes(study)

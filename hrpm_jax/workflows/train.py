@@ -14,9 +14,10 @@ from hrpm_jax.report.console import show_table
 from hrpm_jax.rl.cohort import Cohort
 from hrpm_jax.runs.folder import check_stage, claim_stage, locked, read_stages
 from hrpm_jax.workflows.allocators import allocator_identity, cost_curves, jobs_of, schedule_of
-from hrpm_jax.workflows.executor import SavedExecutor, executor_identity, load_executor
+from hrpm_jax.workflows.executor import executor_identity
 from hrpm_jax.workflows.pretrain import pretrain_in
 from hrpm_jax.workflows.samples import Samples, draw_samples
+from hrpm_jax.workflows.saved_executor import SavedExecutor, load_executor
 from hrpm_jax.workflows.study import Study
 
 

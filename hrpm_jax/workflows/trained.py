@@ -23,8 +23,8 @@ from hrpm_jax.runs.folder import check_stage, read_stages
 from hrpm_jax.workflows import results
 from hrpm_jax.workflows.allocators import LEARNERS, allocator_identity, allocator_seeds, load_allocators, schedule_of
 from hrpm_jax.workflows.comparison import check_name, require_numbers
-from hrpm_jax.workflows.executor import load_executor
 from hrpm_jax.workflows.samples import draw_samples
+from hrpm_jax.workflows.saved_executor import load_executor
 from hrpm_jax.workflows.study import Study
 
 _PACE_TAPES = 32

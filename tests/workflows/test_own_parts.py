@@ -64,6 +64,10 @@ def log_signal(tape, side):
     return jnp.log(tape.extra["signal"])
 
 
+def depths(tape, side):
+    return jnp.log1p(tape.books.bids.size)
+
+
 def one_number(tape, side):
     return tape.step_volume
 
@@ -221,6 +225,12 @@ def test_own_executors_that_cannot_be_shown_are_refused(folder, tmp_path, execut
     with pytest.raises(api.UserError, match=message):
         api.pretrain(settings_in(folder, tmp_path), executors)
     assert not list(tmp_path.iterdir())
+
+
+def test_features_may_have_a_column_for_each_level(folder, tmp_path):
+    data = api.load_data(settings_in(folder, tmp_path, features=f"{HERE}:depths"))
+    training_set = api.order_env(data).training_set
+    assert training_set.policy.feature_count == training_set.batch.features.shape[-1] == 29 + 3
 
 
 def test_a_part_is_named_by_its_import_path_or_refused():

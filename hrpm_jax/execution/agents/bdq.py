@@ -16,7 +16,7 @@ from hrpm_jax.execution.baselines import BySize, ByTick, Pegged, has_large_tick
 from hrpm_jax.execution.env import Child, Order
 from hrpm_jax.execution.features import MarketFeatures, private_features
 from hrpm_jax.execution.networks import BranchingNetwork, Encoder, Head
-from hrpm_jax.execution.own_parts import OwnParts, sample_tape
+from hrpm_jax.execution.own_parts import OwnParts, TapeLayout, sample_tape
 from hrpm_jax.market.tape import BUY, SELL, Book, Tape
 
 _PRIVATE_FEATURES = 14
@@ -73,11 +73,10 @@ class Policy:
     """The tuned `pegged`."""
     network: BranchingNetwork = struct.field(pytree_node=False)
     features: MarketFeatures = struct.field(pytree_node=False)
-    columns: tuple[str, ...] = struct.field(pytree_node=False, default=())
-    """The books' own, which the user's features may read."""
+    feature_count: int = struct.field(pytree_node=False)
 
     @staticmethod
-    def of(settings: ExecutionSettings, rule: BySize | None = None, columns: tuple[str, ...] = ()) -> "Policy":
+    def of(settings: ExecutionSettings, rule: BySize | None = None, layout: TapeLayout | None = None) -> "Policy":
         """Without a tuned `rule`, it starts from `Pegged` at its defaults."""
         actions, own = Actions.of(settings), OwnParts.of(settings)
         if rule is None:
@@ -88,17 +87,15 @@ class Policy:
             own.head or Head(settings.head_width),
             1 + sum(actions.counts),
         )
-        return Policy(actions, rule, network, MarketFeatures(settings.history, own.features), columns)
+        features = MarketFeatures(settings.history, own.features)
+        count = jax.eval_shape(features, sample_tape(layout or TapeLayout()), BUY).shape[1]
+        return Policy(actions, rule, network, features, count)
 
     def init(self, key: PRNGKeyArray, models: int) -> Any:
         """Weights for one shared network, or for two a stock."""
         window = jnp.zeros((self.network.lookback, self.feature_count))
         keys = jax.random.split(key, models)
         return jax.vmap(self.network.init, (0, None, None))(keys, window, jnp.zeros(_PRIVATE_FEATURES))
-
-    @property
-    def feature_count(self) -> int:
-        return jax.eval_shape(self.features, sample_tape(self.columns), BUY).shape[1]
 
     def windows(self, features: Float[Array, "step feature"]) -> Float[Array, "step lookback feature"]:
         """What the encoder is shown at each step. Before the open, the features are 0."""

@@ -15,7 +15,7 @@ from hrpm_jax.execution.actions import Actions, first_best, pick
 from hrpm_jax.execution.env import Child, Order
 from hrpm_jax.execution.features import market_features, schedule_features
 from hrpm_jax.execution.ladder import ladder_prices, resting_prices
-from hrpm_jax.execution.own_parts import sample_tape
+from hrpm_jax.execution.own_parts import TapeLayout, sample_tape
 from hrpm_jax.market.matching import MARKET
 from hrpm_jax.market.tape import SELL, Book, Tape
 
@@ -32,7 +32,9 @@ class FirstNetwork:
 
     @staticmethod
     def shapes(settings: ExecutionSettings, models: int) -> Any:
-        features = jax.eval_shape(lambda tape: market_features(tape, settings.history), sample_tape(())).shape[1]
+        features = jax.eval_shape(
+            lambda tape: market_features(tape, settings.history), sample_tape(TapeLayout())
+        ).shape[1]
         layers = {
             "encoder": (features, settings.encoder_width),
             "joint": (settings.encoder_width + _PRIVATE_FEATURES, settings.head_width),

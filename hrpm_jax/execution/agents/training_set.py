@@ -17,7 +17,7 @@ from hrpm_jax.execution.agents.marks import training_gains
 from hrpm_jax.execution.env import ExecutionParams, Order, TimeStep
 from hrpm_jax.execution.evaluate import order_of_size, over_tapes
 from hrpm_jax.execution.features import MarketFeatures
-from hrpm_jax.execution.own_parts import OwnParts
+from hrpm_jax.execution.own_parts import OwnParts, TapeLayout
 from hrpm_jax.execution.rewards import Reward, step_cost
 from hrpm_jax.execution.rollout import window_of, work
 from hrpm_jax.market.history import steps_in
@@ -76,7 +76,7 @@ class TrainingSet:
         counts: tuple[int, int] | None = None,
     ) -> "TrainingSet":
         execution, counts = settings.execution, counts or (len(tapes.first), len(validation.first))
-        policy = Policy.of(execution, columns=settings.data.book_columns)
+        policy = Policy.of(execution, layout=TapeLayout(tapes.books.bids.size.shape[-1], settings.data.book_columns))
         width, network = policy.feature_count, policy.network
         devices.require(8 * width * tapes.profile.size / jax.device_count(), "the training tapes' features")
         marks = (steps_in(minutes * 60, settings) for minutes in (execution.mark_minutes, execution.exact_mark_minutes))
