@@ -5,8 +5,10 @@ the last item is repeated and its extra results are dropped.
 """
 
 import functools
+import gc
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -199,3 +201,14 @@ def barrier(arrays: Any, always: jax.Array) -> Any:
         return jax.lax.cond(always, lambda: arrays, lambda: jax.tree.map(jnp.zeros_like, arrays))
 
     return jax.lax.platform_dependent(cpu=behind_a_branch, default=lambda: arrays)
+
+
+def release_programs() -> None:
+    """Drop the compiled programs if they hold over half of the memory maps that Linux allows a process.
+
+    A CPU program maps each of its kernels, and the process crashes at the limit. They are loaded again when needed.
+    """
+    maps, limit = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
+    if limit.exists() and 2 * maps.read_bytes().count(b"\n") > int(limit.read_text()):
+        jax.clear_caches()
+        gc.collect()

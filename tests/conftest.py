@@ -14,6 +14,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def few_programs():
+    """One process compiles thousands of programs here."""
+    from hrpm_jax import devices  # not before `runtime.configure`
+
+    devices.release_programs()
+
+
 @pytest.fixture(scope="session")
 def inputs():
     """Small files in vendors' layouts. Their values are invented."""

@@ -33,7 +33,7 @@ def test_chunks_change_neither_results_nor_gradients(most):
 
 def test_a_grid_too_large_is_refused_with_an_estimate_before_anything_is_written(tmp_path):
     large = {"grid_points": 64, "head_width": 4096, "simulated_days": 4}
-    with pytest.raises(SettingsError, match=r"grid_points would need about 4\.9\d GB, and a device has 1"):
+    with pytest.raises(SettingsError, match=r"grid_points would need about 1\d\.\d GB, and a device has 1"):
         api.pretrain(api.settings(out=tmp_path, execution=large, machine={"memory_gb": 1}))
     devices.limit_memory(None)
     assert [path.name for path in tmp_path.iterdir()] == [".lock"]

@@ -23,7 +23,9 @@ def test_training_and_backtests_need_no_float64_and_no_host(platform):
     tapes, settings, (history, params) = optimum.market(4, 2, 0), optimum.SETTINGS, history_of(builtin_bars())
     learner = GridLearner.of(settings.execution, TrainingSet.of(settings, tapes, tapes, optimum.PARAMS, 1))
     state = jax.eval_shape(learner.init, jax.random.PRNGKey(0))
-    broker = ExecutorBroker(Bdq.of(learner.training_set.policy, state.params), params, jax.random.PRNGKey(0))
+    broker = ExecutorBroker(
+        jax.eval_shape(Bdq.of, learner.training_set.policy, state.params), params, jax.random.PRNGKey(0)
+    )
     rules, days = list(rules_of(settings).values()), np.arange(100, 200, 6)
     carried = [rule.begin(8) for rule in rules], all_cash(Wide.from_host(1e7), 8)
     carried = (

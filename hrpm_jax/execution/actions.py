@@ -40,17 +40,19 @@ class Branches(NamedTuple):
 
 
 def first_best(scores: Float[Array, " action *state"]) -> Int[Array, "*state"]:
-    """`argmax` over the actions, in a form that XLA vectorises."""
-    return jnp.where(scores == scores.max(axis=0), _numbers(scores), len(scores) - 1).min(axis=0)
+    """`argmax` over the actions. Unrolled, it fuses with its inputs and vectorises over the states."""
+    action, best = jnp.zeros(scores.shape[1:], jnp.int32), scores[0]
+    for number in range(1, len(scores)):
+        action, best = jnp.where(scores[number] > best, number, action), jnp.maximum(scores[number], best)
+    return action
 
 
 def pick(values: Float[Array, " action *state"], action: Int[Array, "*state"]) -> Float[Array, "*state"]:
     """Each state's value at its action, with no gather."""
-    return jnp.where(_numbers(values) == action, values, 0).sum(axis=0)
-
-
-def _numbers(values: Array) -> Array:
-    return jax.lax.broadcasted_iota(jnp.int32, values.shape, 0)
+    value = values[0]
+    for number in range(1, len(values)):
+        value = jnp.where(action == number, values[number], value)
+    return value
 
 
 class Options(NamedTuple):

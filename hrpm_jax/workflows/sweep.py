@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hrpm_jax import config
+from hrpm_jax import config, devices
 from hrpm_jax.allocation.brokers import CurveBroker
 from hrpm_jax.allocation.rules import Ucrp
 from hrpm_jax.config import Settings
@@ -75,6 +75,7 @@ def sweep(settings: Settings) -> pa.Table:
         claim_stage(settings.out, "sweep", identity, settings=base.saved_settings(), provenance=base.provenance)
         for number, group in enumerate(groups_of(points, allocators), 1):
             tables.append(_finished(group, number, shared, allocators))
+            devices.release_programs()
         table = pa.concat_tables(tables, promote_options="permissive")
         table = _with_best(table, list(points[0].values), _PERIODS_IN_A_BLOCK if allocators else 1)
         write_parquet(table, settings.out / "sweep.parquet")

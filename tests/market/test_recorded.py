@@ -88,7 +88,7 @@ def test_a_late_recordings_first_trades_are_not_seen_before_they_happen():
         tape = to_tape(day._replace(trades=np.array([[0, 99.0, lots]])), (1, 1), 1e4, 0.01, 1, 9, 5)
         return np.array(market_features(policy_view(tape), 16))
 
-    assert (features(10) != features(500)).any(axis=0).tolist() == [False] * 7 + [True] * 3
+    assert (features(10) != features(500)).any(axis=1).tolist() == [False] * 7 + [True] * 3
 
 
 def test_without_trades_the_books_of_a_halt_fill_nothing_before_it():

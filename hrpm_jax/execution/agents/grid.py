@@ -87,13 +87,14 @@ class GridLearner:
         return replace(learner, in_flight=in_flight)
 
     @property
-    def states_per_step(self) -> int:
-        return self.points * (1 + QUEUES * self.places) + self.samples * (
-            1 + self.lookahead * self.training_set.policy.network.outputs
-        )
+    def states_per_step(self) -> float:
+        """For estimates of memory. A state that needs no gradient counts as a half."""
+        without_gradient = self.points * (1 + QUEUES * self.places)
+        without_gradient += self.samples * self.lookahead * self.training_set.policy.network.outputs
+        return self.samples + without_gradient / 2
 
     @property
-    def _window_bytes(self) -> int:
+    def _window_bytes(self) -> float:
         steps = self.training_set.execution_params.span + 1
         return steps * (self.states_per_step * self.training_set.state_bytes + self.training_set.encoder_bytes)
 
