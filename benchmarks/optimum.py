@@ -24,7 +24,6 @@ from hrpm_jax.execution.evaluate import over_tapes
 from hrpm_jax.execution.rollout import rollout
 from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.execution.tuning import tuned_rules
-from hrpm_jax.market.matching import MARKET
 from hrpm_jax.market.tape import Book, Flow, Levels, Tape
 from hrpm_jax.market.wide import Wide
 from hrpm_jax.report.console import show_table
@@ -87,20 +86,24 @@ def market(days, drift, seed):
 
 
 def solve(drift):
-    """The least expected markout per lot, and its policy: a table of lots to cross with, or minus those to rest."""
+    """The least expected markout per lot, and its policy: a table of the lots to rest and to cross with."""
     lots, pace = np.arange(QUANTITY + 1), STEP_VOLATILITY / STEP_VOLUME
     to_go = np.mean(HALF_SPREADS) * lots + pace * lots**2
-    table = np.zeros((STEPS + 1, 2, 2, QUANTITY + 1), np.float32)
+    table = np.zeros((STEPS + 1, 2, 2, QUANTITY + 1, 2), np.float32)
+
+    def after(costs):
+        """[lots left, lots filled]"""
+        return np.where(lots[None] <= lots[:, None], costs[lots[:, None] - lots[None]], np.inf)
+
     for step in reversed(range(STEPS)):
-        after = np.where(lots[None] <= lots[:, None], to_go[lots[:, None] - lots[None]], np.inf)
         best = []
         for wide, up in itertools.product(range(2), repeat=2):
             half, gain = HALF_SPREADS[wide], drift * LEANS[up]
-            crossing = after + (half - gain) * lots + pace * lots**2
-            resting = (after + (-half - gain) * lots + to_go[:, None])[:, : REACHING + 1] / 2
-            rests = resting.min(axis=1) < crossing.min(axis=1)
-            table[step, wide, up] = np.where(rests, -resting.argmin(axis=1), crossing.argmin(axis=1))
-            best.append(np.minimum(resting.min(axis=1), crossing.min(axis=1)))
+            resting = (after(to_go) + (-half - gain) * lots + to_go[:, None])[:, : REACHING + 1] / 2
+            crossing = after(resting.min(axis=1)) + (half - gain) * lots + pace * lots**2
+            crossed = crossing.argmin(axis=1)
+            table[step, wide, up] = np.column_stack([resting.argmin(axis=1)[lots - crossed], crossed])
+            best.append(crossing.min(axis=1))
         to_go = np.mean(best, axis=0)
     return to_go[-1] / QUANTITY, Optimal(jnp.asarray(table))
 
@@ -114,8 +117,7 @@ class Optimal:
 
     def act(self, seen, book, order, step, remaining):
         wide, up = book.tick > 2, book.bids.size[0] > book.asks.size[0]
-        lots = self.table[step, wide * 1, up * 1, jnp.round(remaining).astype(int)]
-        return Child(jnp.where(lots > 0, MARKET, book.bids.price[0]), jnp.abs(lots))
+        return Child(book.bids.price[0], *self.table[step, wide * 1, up * 1, jnp.round(remaining).astype(int)])
 
 
 @jax.jit

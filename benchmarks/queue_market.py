@@ -64,14 +64,17 @@ THOROUGH = {
     "grid_points": 10,
     "grid_places": 3,
     "grid_samples": 4,
-    "grid_lookahead": 2,
+    "grid_lookahead": 4,
+    "n_prices": 4,
+    "n_quantities": 9,
+    "largest_multiple": 8,
     "head_width": 64,
     "windows": 16,
-    "updates": 10_000,
+    "updates": 9000,
     "weight_decay": 0,
     "exact_mark_minutes": 0.5,
 }
-"""The grid learner's settings for coming near the optimum. A training takes about ten minutes on one core."""
+"""The grid learner's settings for coming near the optimum. A training takes about twelve minutes on one core."""
 SCHEDULE = Schedule.of(SETTINGS.execution)
 
 _SLACK = int(BAND * QUANTITY)

@@ -6,7 +6,6 @@ its quantity. Arrays have the actions on their first axis, and after that the sh
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct

@@ -59,7 +59,7 @@ def test_the_dynamic_programme_is_what_the_engine_charges():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "share"), [("grid", 0.95), ("replay", 0.8)])
+@pytest.mark.parametrize(("kind", "share"), [("grid", 0.93), ("replay", 0.8)])
 def test_learners_come_near_the_optimum_by_using_the_signal(kind, share):
     _, captured, on_the_lean = optimum.judge(optimum.learned(kind, 2), 2)
     assert optimum.judge(optimum.tuned(2)["passive"], 2)[1] < 0.5

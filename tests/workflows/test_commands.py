@@ -1,5 +1,6 @@
 """One small run on generated bars, through the command line, and all that is made of it."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -104,7 +105,9 @@ def test_trades_and_closes_alone_rebuild_every_equity_curve(inputs, out):
 def test_the_files_hold_every_executor_and_strategy(out):
     execution, metrics = pd.read_parquet(out / "execution.parquet"), pd.read_csv(out / "metrics.csv")
     rules = dict.fromkeys(["pegged", "market", "twap", "vwap", "passive", "submit_and_leave", "nevmyvaka"], 24 * 6)
-    assert execution["executor"].value_counts().to_dict() == {"bdq": 2 * 24 * 6} | rules
+    deployed = len(json.loads((out / "deployment.json").read_text())["seeds"])
+    others = [{"bdq_rejected": 2 * 24 * 6}, {}, {"bdq_ensemble": 24 * 6}][deployed]
+    assert execution["executor"].value_counts().to_dict() == {"bdq": 2 * 24 * 6} | others | rules
     assert set(execution["book"]) == {"simulated"} and set(execution["symbol"]) == set(SYMBOLS)
     assert len(set(metrics["strategy"])) == 11 and np.isfinite(metrics[["arr", "asr", "mdd", "ddr"]]).all(axis=None)
     assert set(pd.read_parquet(out / "trades.parquet").query("strategy == 'buy_and_hold'")["date"]) == {

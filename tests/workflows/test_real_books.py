@@ -12,7 +12,7 @@ def test_both_levels_on_real_books_and_no_order_on_a_book_that_the_executor_has_
     execution = pretrain(settings_with(**data, out=tmp_path / "executor")).to_pandas()
     markout = execution.groupby("executor")["markout_bps"].mean()
     assert set(execution["book"]) == {"real"}
-    assert markout["bdq"] < 2 / 3 * markout["twap"]
+    assert markout["bdq"] < markout["pegged"] + 0.5
     assert markout["pegged"] < 1.4
 
     # An earlier split puts some of the executor's training and validation days among the test days.

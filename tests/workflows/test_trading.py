@@ -22,7 +22,8 @@ BARS = BARS.set_column(0, "symbol", [np.repeat(["000001", "=B", "C"], 60)])
 @pytest.fixture(scope="module")
 def settings(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trading")
-    api.import_books(raw_books(BARS, minutes=30), "XNYS", folder / "tapes")
+    # With one row a step, the backtest knows no more of the queue than a live executor does.
+    api.import_books(raw_books(BARS, minutes=30, every=STEP), "XNYS", folder / "tapes")
     settings = api.settings(
         books=folder / "tapes",
         out=folder / "run",
@@ -81,17 +82,16 @@ def test_the_live_executor_makes_the_backtests_orders(settings):
     for (date, symbol), expected in children.groupby(["date", "symbol"]):
         where = np.searchsorted(dataset.dates, np.datetime64(date)), dataset.symbols.index(symbol)
         book, filled = dataset.books[dataset.book_index[where]], (expected["taken"] + expected["rested"]).abs()
-        side, made = "buy" if expected["quantity"].sum() > 0 else "sell", []
+        side, made = "buy" if expected[["taken", "rested"]].sum().sum() > 0 else "sell", []
         order = executor.begin(side, filled.sum(), dataset.usual_volume[where], dataset.volatility[where], start=365)
         for row, quotes in enumerate(book.quotes):
             step, trades = book.first + row, book.trades[book.trades[:, 0] == row - 1, 1:]
-            if child := order.next(
-                quotes[:2].T, quotes[2:].T, filled[expected["step"] >= step].sum(), 390 - step, trades
-            ):
-                made.append([step, child.quantity, child.limit_price or np.nan])
-        np.testing.assert_allclose(
-            made, expected.query("quantity != 0")[["step", "quantity", "limit_price"]].abs(), rtol=1e-9
-        )
+            left = filled[expected["step"] >= step].sum()
+            told = order.decide(quotes[:2].T, quotes[2:].T, left, 390 - step, trades)
+            resting = told.order[1:] if told.order else (0, np.nan)
+            made += [[step, resting[0] + told.market_quantity, *resting[1:]]] * bool(resting[0] + told.market_quantity)
+        sent = expected.assign(quantity=expected["quantity"] + expected["market_quantity"]).query("quantity != 0")
+        np.testing.assert_allclose(made, sent[["step", "quantity", "limit_price"]].abs(), rtol=1e-9)
 
 
 def test_the_live_executor_refuses_what_makes_no_sense(settings):
