@@ -230,7 +230,7 @@ def test_own_executors_that_cannot_be_shown_are_refused(folder, tmp_path, execut
 def test_features_may_have_a_column_for_each_level(folder, tmp_path):
     data = api.load_data(settings_in(folder, tmp_path, features=f"{HERE}:depths"))
     training_set = api.order_env(data).training_set
-    assert training_set.policy.feature_count == training_set.batch.features.shape[-1] == 29 + 3
+    assert training_set.policy.feature_count == training_set.batch.features.shape[-1] == 29 + data.history.levels
 
 
 def test_a_part_is_named_by_its_import_path_or_refused():
