@@ -111,3 +111,26 @@ def test_one_device_four_devices_and_two_hosts_agree(tmp_path):
         )
         for each in spread:
             np.testing.assert_allclose(each, alone, rtol=1e-3, atol=1e-4)
+
+
+REPLAY = """
+from hrpm_jax import api
+from hrpm_jax.execution.agents.replay import ReplayLearner
+from hrpm_jax.execution.agents.training_set import TrainingSet
+from hrpm_jax.rl.cohort import Cohort
+from hrpm_jax.workflows.samples import draw_samples
+
+execution = {"simulated_days": 4, "encoder": "examples.gru_encoder:GruEncoder(lookback=2)"}
+study = api.load_data(api.settings(market={"session_minutes": 5}, execution=execution, replay={"capacity": 256}))
+tapes = draw_samples(study).train.dealt
+training_set = TrainingSet.of(study.settings, tapes, tapes, study.execution_params, 8)
+cohort = Cohort.of([ReplayLearner.of(study.settings.replay, training_set)], [0, 1])
+state, loss = cohort.advance(cohort.init(), 2)
+assert len(loss.devices()) == 2 and (loss > 0).all()
+"""
+
+
+@pytest.mark.slow
+def test_the_replay_learner_trains_on_tapes_that_are_dealt_out_to_two_devices():
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, "-c", REPLAY], env=environment, cwd=Path(__file__).parents[1], check=True)

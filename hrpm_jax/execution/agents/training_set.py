@@ -133,7 +133,9 @@ class TrainingSet:
     def window(self, spec: EpisodeSpec, step: Int[Array, ""]) -> Float[Array, "lookback feature"]:
         """One row of `Policy.windows`."""
         steps = step + jnp.arange(1 - self.policy.network.lookback, 1)
-        return jnp.where(steps[:, None] >= 0, self.batch.features[spec.tape, spec.side, steps], 0)
+        # On a device's share of the seeds, JAX can index the dealt-out tapes by single numbers only.
+        rows = jax.vmap(lambda row: self.batch.features[spec.tape, spec.side, row])(steps)
+        return jnp.where(steps[:, None] >= 0, rows, 0)
 
     def arrival_price(self, spec: EpisodeSpec) -> Float[Array, ""]:
         return self.batch.tape.books.mid[spec.tape, spec.order.start]
