@@ -3,7 +3,8 @@
 import hashlib
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,19 +31,25 @@ def save(path: Path, tree: Any, identity: Mapping[str, Any]) -> None:
         np.savez(stream, allow_pickle=False, label=label, **arrays)
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as stream, np.load(stream, allow_pickle=False) as saved:
+            yield saved
+    except (OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
+        raise RunError(f"{path}: the checkpoint is missing or damaged ({error})") from None
+
+
 def restore(path: Path, like: Tree, identity: Mapping[str, Any]) -> Tree:
     """The saved arrays that `like` names. Its leaves need only have a shape and a type."""
     expected = _named(like)
-    try:
-        with path.open("rb") as stream, np.load(stream, allow_pickle=False) as saved:
-            label = json.loads(str(saved["label"]))
-            if label["format"] > FORMAT_VERSION:
-                raise RunError(f"{path}: is in format {label['format']}, which needs a newer hrpm_jax")
-            if differs := difference(label["identity"], identity):
-                raise RunError(f"{path}: is from another run, made with {differs}")
-            arrays = [saved[name] for name in expected]
-    except (OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
-        raise RunError(f"{path}: the checkpoint is missing or damaged ({error})") from None
+    with _opened(path) as saved:
+        label = json.loads(str(saved["label"]))
+        if label["format"] > FORMAT_VERSION:
+            raise RunError(f"{path}: is in format {label['format']}, which needs a newer hrpm_jax")
+        if differs := difference(label["identity"], identity):
+            raise RunError(f"{path}: is from another run, made with {differs}")
+        arrays = [saved[name] for name in expected]
     for (name, leaf), array in zip(expected.items(), arrays, strict=True):
         if (array.shape, array.dtype) != (leaf.shape, leaf.dtype):
             raise RunError(f"{path}: was made for other settings: {name} has shape {array.shape}, not {leaf.shape}")
@@ -53,7 +60,7 @@ def optional(path: Path, name: str) -> np.ndarray | None:
     """An array that not all checkpoints have, from one that has been restored or does not exist."""
     if not path.exists():
         return None
-    with np.load(path, allow_pickle=False) as saved:
+    with _opened(path) as saved:
         return saved.get(name)
 
 

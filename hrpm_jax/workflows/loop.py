@@ -116,8 +116,8 @@ def train_cohort(learners: Callable[[int], Sequence[Learner]], course: Course) -
     if (done := max(int(np.isfinite(curve.seconds).sum()), 1)) < len(marks):
         untrained = np.asarray(cohort_at(0).score(start))
         curve.seconds[0], curve.score[0], curve.merit[0] = 0, untrained.mean(axis=1), 0
-        if gains is None:  # checks that were saved without theirs count as showing none
-            gains = np.zeros((len(marks), *untrained.shape), np.float32)
+        blank = np.zeros((len(marks), *untrained.shape), np.float32)  # checks saved without theirs show none
+        gains = blank if gains is None else checkpoints.restore(path, {"gains": blank}, course.identity)["gains"]
         with progress_bar(f"Training {path.stem}", marks[-1], marks[done - 1]) as tick, scalar_log(path) as log:
             for check in range(done):
                 log(marks[check], _scalars(curve, check, course.seeds))
