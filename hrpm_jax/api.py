@@ -25,13 +25,13 @@ from hrpm_jax.execution.rewards import StepOutcome
 from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.market.matching import MARKET
 from hrpm_jax.market.tape import Book, Tape
-from hrpm_jax.runs.folder import check_stage, read_stages
+from hrpm_jax.runs.folder import check_stage, executor_folder, read_stages
 from hrpm_jax.workflows import evaluate as evaluation
 from hrpm_jax.workflows.allocators import cost_curves
 from hrpm_jax.workflows.audit import audit
 from hrpm_jax.workflows.backtest import backtest
 from hrpm_jax.workflows.importing import import_bars, import_books
-from hrpm_jax.workflows.inherit import evaluating, executor_folder, inherited
+from hrpm_jax.workflows.inherit import evaluating, inherited
 from hrpm_jax.workflows.orders import orders
 from hrpm_jax.workflows.pretrain import pretrain
 from hrpm_jax.workflows.run import run

@@ -16,7 +16,7 @@ from hrpm_jax.report.execution_plots import learning_curves
 from hrpm_jax.report.figures import data_url
 from hrpm_jax.report.parts import Notice, Plot, Points, Section
 from hrpm_jax.report.tables import Table
-from hrpm_jax.runs.folder import checkpoint_path, curve_path, read_stages
+from hrpm_jax.runs.folder import checkpoint_path, curve_path, executor_folder, read_stages
 from hrpm_jax.runs.writing import replacing
 
 
@@ -24,7 +24,7 @@ def write_report(folder: Path, executor_name: str = "", compared: bool = False, 
     """With the name of the executor that worked it, the page covers the folder's backtest, with its `caveats`."""
     stages = read_stages(folder)
     sections = _backtest(folder, stages["allocator"], executor_name, compared) if executor_name else []
-    executor = Path(stages.get("allocator", {}).get("settings", {}).get("executor") or folder)
+    executor = executor_folder(folder)
     trained = read_stages(executor).get("executor")
     if trained and (executor / "execution.parquet").exists():
         comparison = execution.read_comparison(executor)

@@ -85,6 +85,11 @@ def _migrated(stage: dict[str, Any], format_version: int) -> dict[str, Any]:
     return {"format": format_version} | stage
 
 
+def executor_folder(run: Path) -> Path:
+    """The run's own folder, unless its executor came from another."""
+    return Path(read_stages(run).get("allocator", {}).get("settings", {}).get("executor") or run)
+
+
 def has_first_network(stage: Mapping[str, Any]) -> bool:
     """Whether its executors are of formats 1 and 2, whose network does not see its place in the queue."""
     return bool(stage.get("format", FORMAT_VERSION) < 3)

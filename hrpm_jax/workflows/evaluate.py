@@ -20,13 +20,13 @@ from hrpm_jax.market.history import build_history
 from hrpm_jax.report.console import say
 from hrpm_jax.report.execution import read_deployment, show_execution
 from hrpm_jax.report.page import write_evaluation_report
-from hrpm_jax.runs.folder import check_stage, claim_stage, locked
+from hrpm_jax.runs.folder import check_stage, claim_stage, executor_folder, locked
 from hrpm_jax.runs.writing import write_parquet
 from hrpm_jax.workflows.allocators import WORKING_SETTINGS
 from hrpm_jax.workflows.comparison import admit, compare_executors, rules_table
 from hrpm_jax.workflows.deployment import save_deployment
 from hrpm_jax.workflows.executor import MARKET_SETTINGS, executor_identity
-from hrpm_jax.workflows.inherit import evaluating, executor_folder
+from hrpm_jax.workflows.inherit import evaluating
 from hrpm_jax.workflows.look_ahead import check_own_features
 from hrpm_jax.workflows.samples import Sample, draw_samples
 from hrpm_jax.workflows.saved_executor import NO_RULES, SavedExecutor, load_executor

@@ -6,7 +6,7 @@ from hrpm_jax import config
 from hrpm_jax.config import Settings
 from hrpm_jax.errors import RunError
 from hrpm_jax.report.console import say
-from hrpm_jax.runs.folder import has_first_network, read_stages
+from hrpm_jax.runs.folder import executor_folder, has_first_network, read_stages
 
 _FIRST_DEFAULTS = {"updates": 400, "learning_rate": 3e-3, "weight_decay": 0.5, "windows": 8, "grid_points": 8}
 """The settings of `execution` whose defaults were otherwise in formats 1 and 2."""
@@ -50,11 +50,6 @@ def inherited(command: str, given: Settings) -> Settings:
         saved = {"execution": other["settings"]["execution"]}
         saved["data"] = _some(other["settings"]["data"], "step_seconds", "book_columns")
     return config.override(Settings(), saved, str(given.out))
-
-
-def executor_folder(run: Path) -> Path:
-    """The run's own folder, unless its executor came from another."""
-    return Path(read_stages(run).get("allocator", {}).get("settings", {}).get("executor") or run)
 
 
 def evaluating(run: Path) -> Settings:
