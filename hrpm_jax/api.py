@@ -109,18 +109,23 @@ def load_executor(out: Path | str, executor: str | Executor | None = None) -> Li
     check_stage(Path(out), "allocator", {"executor": saved.fingerprint})
     stage, own = saved.stage, saved.stage["settings"]
     working = (allocator or stage)["settings"]["execution"]  # as the run's backtest has them
-    chosen = "pegged" if executor is None and saved.deploys_rule else executor
-    reads_columns = own["execution"].get("features") if chosen is None else not isinstance(chosen, str)
+    symbols, columns = (), tuple(own["data"].get("book_columns", ()))
+    if executor is None and not saved.deploys_rule:
+        executor = saved.executor
+        symbols = tuple(stage["symbols"]) if own["execution"]["per_stock"] else ()
+        columns = columns if own["execution"].get("features") else ()
+    elif executor is None or isinstance(executor, str):
+        executor, columns = saved.rule("pegged" if executor is None else executor), ()
     return LiveExecutor(
-        jax.device_put(saved.executor if chosen is None else saved.rule(chosen) if isinstance(chosen, str) else chosen),
+        jax.device_put(executor),
         own["data"]["step_seconds"],
         stage["steps"],
         stage["levels"],
         own["market"]["lot"],
-        tuple(stage["symbols"]) if chosen is None and own["execution"]["per_stock"] else (),
+        symbols,
         working["keep_queue"],
         working.get("max_participation"),
-        tuple(own["data"].get("book_columns", ())) if reads_columns else (),
+        columns,
     )
 
 

@@ -4,8 +4,9 @@ import argparse
 import importlib
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, make_dataclass
 from pathlib import Path
+from typing import Annotated, Any
 
 import tyro
 
@@ -26,6 +27,13 @@ COMMANDS = {
     "import books": "Check order books, and store them as tapes in a folder.",
 }
 _CONFIG_HELP = "Each setting can also come from `--config FILE`, as a TOML key. Flags override the file."
+_INHERITED = " The step, latency, levels, book columns, `market` and `execution` default to the run's own."
+_HELP = {"-h", "--help"}
+_NEEDED_TO_EVALUATE = {
+    "executor": Annotated[Path, tyro.conf.arg(name="run", help="A trained run's folder.")],
+    "books": Annotated[tuple[Path, ...], tyro.conf.arg(help="Order books: files or folders, raw or imported.")],
+    "out": Annotated[Path, tyro.conf.arg(help="A new folder, for the results.")],
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ def dispatch(words: list[str]) -> int:
     length = 2 if words[:1] == ["import"] else 1
     command = " ".join(words[:length])
     if command not in COMMANDS:
-        asked = bool({"-h", "--help"} & set(words))
+        asked = bool(_HELP & set(words))
         lines = [f"  {name:14}{job}" for name, job in COMMANDS.items()]
         lines = ["usage: hrpm COMMAND [--help] ...", "", *lines]
         lines += [f"\nerror: {command!r} is not a command"] if command and not asked else []
@@ -66,14 +74,33 @@ def _config_file(words: list[str]) -> tuple[Path | None, list[str]]:
     return known.config, others
 
 
+def _evaluation_flags(section: type = Settings, prefix: str = "") -> type:
+    """The settings as `hrpm evaluate --help` lists them: only those that it takes, and `executor` as --run."""
+    changed: list[Any] = []
+    for field in fields(section):
+        name = prefix + field.name
+        if name in _NEEDED_TO_EVALUATE:
+            changed.append((name, _NEEDED_TO_EVALUATE[name], tyro.MISSING))
+        elif any(each.startswith(f"{name}.") for each in config.EVALUATION_SETTINGS):
+            inner = _evaluation_flags(type(field.default), f"{name}.")
+            changed.append((name, inner, inner()))
+        elif name not in config.EVALUATION_SETTINGS:
+            changed.append((field.name, tyro.conf.Suppress[Any], field.default))
+    return make_dataclass(
+        section.__name__, changed, bases=(section,), frozen=True, namespace={"__doc__": section.__doc__}
+    )
+
+
 def _workflow(command: str, words: list[str]) -> int:
     file, words = _config_file(words)
+    description = f"{COMMANDS[command]}\n\n{_CONFIG_HELP}"
     if command == "evaluate":
+        if _HELP & set(words):
+            tyro.cli(_evaluation_flags(), args=["--help"], prog="hrpm evaluate", description=description + _INHERITED)
         words = [re.sub(r"^--run(?==|$)", "--executor", word) for word in words]
 
     def parse(base: Settings) -> Settings:
         default = config.load(file, base) if file else base
-        description = f"{COMMANDS[command]}\n\n{_CONFIG_HELP}"
         return tyro.cli(Settings, default=default, args=words, prog=f"hrpm {command}", description=description)
 
     given = config.checked(parse(Settings()))

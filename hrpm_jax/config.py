@@ -349,6 +349,10 @@ class ExecutionSettings(_Section):
     simulated_days: Annotated[int, Field(ge=1, le=100_000)] = 512
     """The most simulated stock-days, up to a million steps, in each of training and testing. Validation has 1/4."""
 
+    def networks(self, stocks: int) -> int:
+        """One for all, or a buyer and a seller for each stock."""
+        return 2 * stocks if self.per_stock else 1
+
 
 @dataclass(frozen=True)
 class PortfolioSettings(_Section):
@@ -454,6 +458,18 @@ class Settings(_Section):
 
     def seed_range(self, default: int = 1) -> range:
         return range(self.seed, self.seed + (self.seeds or default))
+
+
+MARKET_SETTINGS = ("lot", "pace_charge", "maker_fee", "taker_fee", "tick", "session_minutes", "price_limit")
+"""Those of `market` that an executor's training depends on."""
+WORKING_SETTINGS = ("window_start_minutes", "window_minutes", "keep_queue", "max_participation")
+"""Those of `execution` that apply to any executor."""
+EVALUATION_SETTINGS = {
+    *("out", "books", "bars", "exchange", "executor", "machine", "data", "split.start", "split.end"),
+    *(f"market.{name}" for name in MARKET_SETTINGS),
+    *(f"execution.{name}" for name in (*WORKING_SETTINGS, "sizes", "shard_steps")),
+}
+"""The sections and settings that an evaluation can change."""
 
 
 @dataclass(frozen=True)

@@ -77,10 +77,8 @@ def costs_of(
 def tapes_in_flight(tapes: Tape, orders: int = 1) -> int:
     """How many to work at once, with this many orders on each."""
     steps, levels = tapes.books.asks.size.shape[-2:]
-    size, what = (
-        steps * bytes_per_step(levels, tapes.arrival is not None),
-        f"a day of {steps:,} steps with {orders:,} orders",
-    )
+    size = steps * bytes_per_step(levels, tapes.arrival is not None, len(tapes.extra or ()))
+    what = f"a day of {steps:,} steps with {orders:,} orders"
     return devices.in_flight(size + 16 * steps * orders, what, cached=size + _CACHED_ORDER_BYTES * orders)
 
 

@@ -98,7 +98,7 @@ class History:
 
     @property
     def tape_bytes(self) -> int:
-        return (self.steps + 1) * (bytes_per_step(self.levels, bool(self.latency)) + 4 * len(self.book_columns))
+        return (self.steps + 1) * bytes_per_step(self.levels, bool(self.latency), len(self.book_columns))
 
 
 def steps_in(seconds: float, settings: Settings) -> int:

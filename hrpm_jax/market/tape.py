@@ -114,8 +114,9 @@ class Tape(NamedTuple):
         return self._replace(**dropped)
 
 
-def bytes_per_step(levels: int, latency: bool) -> int:
-    return (40 * levels + 24) * (1 + latency) + 8
+def bytes_per_step(levels: int, latency: bool, columns: int) -> int:
+    """`columns` counts the books' own."""
+    return (40 * levels + 24) * (1 + latency) + 8 + 4 * columns
 
 
 def split_arrivals(books: Book, flow: Flow) -> tuple[Book, Flow, Arrival]:

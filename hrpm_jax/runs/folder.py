@@ -90,6 +90,12 @@ def executor_folder(run: Path) -> Path:
     return Path(read_stages(run).get("allocator", {}).get("settings", {}).get("executor") or run)
 
 
+def executor_stage(folder: Path) -> dict[str, Any]:
+    if (stage := read_stages(folder).get("executor")) is None:
+        raise RunError(f"{folder}: holds no executor; make one with `hrpm pretrain --out {folder}`")
+    return dict(stage)
+
+
 def has_first_network(stage: Mapping[str, Any]) -> bool:
     """Whether its executors are of formats 1 and 2, whose network does not see its place in the queue."""
     return bool(stage.get("format", FORMAT_VERSION) < 3)

@@ -15,7 +15,7 @@ from hrpm_jax.allocation.dueling_dqn import DuelingDqn
 from hrpm_jax.allocation.portfolio import Allocator
 from hrpm_jax.allocation.reinforce import Reinforce
 from hrpm_jax.allocation.rules import rules_of
-from hrpm_jax.config import Settings
+from hrpm_jax.config import WORKING_SETTINGS, Settings
 from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.runs.folder import checkpoint_path
 from hrpm_jax.stats.gates import Trials
@@ -56,10 +56,6 @@ def allocator_seeds(study: Study) -> range:
 def schedule_of(study: Study) -> Schedule:
     own = study.settings.portfolio
     return Schedule(study.split.test, own.period, own.folds).waiting_for(study.dataset.closed)
-
-
-WORKING_SETTINGS = ("window_start_minutes", "window_minutes", "keep_queue", "max_participation")
-"""Those of `execution` that apply to any executor."""
 
 
 def allocator_identity(study: Study) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from hrpm_jax.errors import RunError, SettingsError
+from hrpm_jax.errors import SettingsError
 from hrpm_jax.execution.baselines import ByTick
 from hrpm_jax.execution.evaluate import Costs, evaluate
 from hrpm_jax.execution.rollout import Executor
@@ -19,7 +19,7 @@ from hrpm_jax.report.console import progress_bar
 from hrpm_jax.report.scores import NETWORKS, RULES
 from hrpm_jax.workflows.look_ahead import check_own_executors
 from hrpm_jax.workflows.samples import Sample
-from hrpm_jax.workflows.saved_executor import NO_RULES, SavedExecutor
+from hrpm_jax.workflows.saved_executor import SavedExecutor
 
 
 def check_name(name: str, taken: Collection[str]) -> None:
@@ -44,8 +44,6 @@ def admit(executors: Mapping[str, Executor], sample: Sample) -> None:
 
 def compare_executors(saved: SavedExecutor, sample: Sample, own: Mapping[str, Executor] | None = None) -> pa.Table:
     """The rows of `execution.parquet`: each executor on each stock-day, side and size."""
-    if saved.rules is None:
-        raise RunError(NO_RULES)
     study, first_seed = sample.study, min(saved.networks["bdq"])
     given = dict[str, Any](sizes=study.sizes, params=study.execution_params)
     executors = {(name, seed): each for name, seeds in saved.networks.items() for seed, each in seeds.items()}
@@ -99,4 +97,4 @@ def rules_table(saved: SavedExecutor) -> pa.Table:
                         "value": round(float(value), 6),
                     }
 
-    return pa.Table.from_pylist([row for name, rule in (saved.rules or {}).items() for row in rows(name, "all", rule)])
+    return pa.Table.from_pylist([row for name, rule in saved.rules.items() for row in rows(name, "all", rule)])

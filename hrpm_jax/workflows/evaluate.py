@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from hrpm_jax import config
-from hrpm_jax.config import Settings
+from hrpm_jax.config import EVALUATION_SETTINGS, Settings
 from hrpm_jax.data.account import Account
 from hrpm_jax.data.dataset import assemble
 from hrpm_jax.data.sources import read_sources
 from hrpm_jax.data.split import Split, days_between
-from hrpm_jax.errors import DataError, RunError, SettingsError
+from hrpm_jax.errors import DataError, SettingsError
 from hrpm_jax.execution.env import ExecutionParams
 from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.market.bars import extra_scales
@@ -22,22 +22,14 @@ from hrpm_jax.report.execution import read_deployment, show_execution
 from hrpm_jax.report.page import write_evaluation_report
 from hrpm_jax.runs.folder import check_stage, claim_stage, executor_folder, locked
 from hrpm_jax.runs.writing import write_parquet
-from hrpm_jax.workflows.allocators import WORKING_SETTINGS
 from hrpm_jax.workflows.comparison import admit, compare_executors, rules_table
 from hrpm_jax.workflows.deployment import save_deployment
-from hrpm_jax.workflows.executor import MARKET_SETTINGS, executor_identity
+from hrpm_jax.workflows.executor import executor_identity
 from hrpm_jax.workflows.inherit import evaluating
 from hrpm_jax.workflows.look_ahead import check_own_features
 from hrpm_jax.workflows.samples import Sample, draw_samples
-from hrpm_jax.workflows.saved_executor import NO_RULES, SavedExecutor, load_executor
+from hrpm_jax.workflows.saved_executor import SavedExecutor, load_executor
 from hrpm_jax.workflows.study import Study, start
-
-_SETTINGS = {
-    *("out", "books", "bars", "exchange", "executor", "machine", "data", "split.start", "split.end"),
-    *(f"market.{name}" for name in MARKET_SETTINGS),
-    *(f"execution.{name}" for name in (*WORKING_SETTINGS, "sizes", "shard_steps")),
-}
-"""The sections and settings that an evaluation can change."""
 
 
 def evaluate(settings: Settings, executors: Mapping[str, Executor] | None = None) -> pa.Table:
@@ -49,8 +41,6 @@ def evaluate(settings: Settings, executors: Mapping[str, Executor] | None = None
     settings, run = study.settings, study.settings.executor
     assert run is not None
     saved = load_executor(run, study)
-    if saved.rules is None:
-        raise RunError(f"{run}: {NO_RULES}")
     identity = executor_identity(study) | {"executor": saved.fingerprint}
     check_stage(settings.out, "evaluation", identity)
     sample, provenance = _unseen_books(study, saved)
@@ -91,12 +81,13 @@ def _open(settings: Settings) -> Study:
 def _refuse_unused(settings: Settings) -> None:
     assert settings.executor is not None
     given, usual = config.to_dict(settings), config.to_dict(evaluating(settings.executor))
-    for section in given.keys() - _SETTINGS:
+    for section in given.keys() - EVALUATION_SETTINGS:
         pairs = {section: (given[section], usual[section])}
         if isinstance(given[section], dict):
             pairs = {f"{section}.{name}": (value, usual[section][name]) for name, value in given[section].items()}
-        if unused := [name for name, (own, other) in pairs.items() if own != other and name not in _SETTINGS]:
-            raise SettingsError(f"{unused[0]} would change nothing in an evaluation, which trains and tunes nothing")
+        for name, (own, other) in pairs.items():
+            if own != other and name not in EVALUATION_SETTINGS:
+                raise SettingsError(f"{name} would change nothing in an evaluation, which trains and tunes nothing")
 
 
 def _unseen_books(study: Study, saved: SavedExecutor) -> tuple[Sample, str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from hrpm_jax.config import ExecutionSettings, Settings
+from hrpm_jax.config import MARKET_SETTINGS, ExecutionSettings, Settings
 from hrpm_jax.errors import DataError
 from hrpm_jax.execution.agents.grid import GridLearner
 from hrpm_jax.execution.agents.replay import ReplayLearner
@@ -25,8 +25,6 @@ from hrpm_jax.workflows.samples import Sample, Samples
 from hrpm_jax.workflows.saved_executor import executor_course, first_networks, policy_of, require_same_code, saved_rules
 from hrpm_jax.workflows.study import Study
 
-MARKET_SETTINGS = ("lot", "pace_charge", "maker_fee", "taker_fee", "tick", "session_minutes", "price_limit")
-"""Those that an executor's training depends on."""
 _MOST_TUNING_TAPES = 256
 
 

@@ -4,9 +4,8 @@ from pathlib import Path
 
 from hrpm_jax import config
 from hrpm_jax.config import Settings
-from hrpm_jax.errors import RunError
 from hrpm_jax.report.console import say
-from hrpm_jax.runs.folder import executor_folder, has_first_network, read_stages
+from hrpm_jax.runs.folder import executor_folder, executor_stage, has_first_network, read_stages
 
 _FIRST_DEFAULTS = {"updates": 400, "learning_rate": 3e-3, "weight_decay": 0.5, "windows": 8, "grid_points": 8}
 """The settings of `execution` whose defaults were otherwise in formats 1 and 2."""
@@ -54,8 +53,7 @@ def inherited(command: str, given: Settings) -> Settings:
 
 def evaluating(run: Path) -> Settings:
     """The settings for scoring a run's executors: its own, without its data and how those files were read."""
-    if (stage := read_stages(executor_folder(run)).get("executor")) is None:
-        raise RunError(f"{run}: holds no executor; make one with `hrpm pretrain --out {run}`")
+    stage = executor_stage(executor_folder(run))
     saved = _some(stage["settings"], "execution", "market") | {"executor": run}
     saved["data"] = _some(stage["settings"]["data"], "step_seconds", "latency_ms", "levels", "book_columns")
     return config.override(Settings(), saved, str(run))

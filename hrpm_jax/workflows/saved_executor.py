@@ -22,15 +22,10 @@ from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.execution.tuning import blank_rules
 from hrpm_jax.market.tape import BUY
 from hrpm_jax.runs import checkpoints
-from hrpm_jax.runs.folder import checkpoint_path, has_first_network, read_stages
+from hrpm_jax.runs.folder import checkpoint_path, executor_stage, has_first_network
 from hrpm_jax.workflows.deployment import deployed_places
 from hrpm_jax.workflows.loop import Course, Curve, check_updates, load_best
 from hrpm_jax.workflows.study import Study
-
-NO_RULES = (
-    "the run is of a format that did not keep its tuned rules. Run `hrpm pretrain` again with its settings, "
-    "which adds them and trains nothing"
-)
 
 
 class SavedExecutor(NamedTuple):
@@ -40,14 +35,22 @@ class SavedExecutor(NamedTuple):
     """Its entry in the manifest."""
     networks: dict[str, dict[int, Executor]]
     """Those that `execution.parquet` has, by name and seed."""
-    rules: dict[str, Any] | None
-    """Tuned for each size. Runs of formats 1 and 2 did not keep them."""
+    kept_rules: dict[str, Any] | None
+    """Runs of formats 1 and 2 did not keep them."""
     deploys_rule: bool = False
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        """By name, tuned for each size."""
+        if self.kept_rules is None:
+            raise RunError(
+                "the run is of a format that did not keep its tuned rules. Run `hrpm pretrain` again with its "
+                "settings, which adds them and trains nothing"
+            )
+        return self.kept_rules
 
     def rule(self, name: str) -> Executor:
         """A tuned rule, for an order of any size."""
-        if self.rules is None:
-            raise RunError(NO_RULES)
         if name not in self.rules:
             raise SettingsError(f"{name!r} is not a rule; they are {', '.join(self.rules)}")
         return BySize(jnp.float32(self.stage["settings"]["execution"]["sizes"]), self.rules[name])
@@ -108,9 +111,7 @@ def first_networks(course: Course, variants: Sequence[Settings], stocks: int) ->
     """Each member of a training in format 1 or 2."""
     execution = variants[0].execution
     try:
-        params, _, curve = load_best(
-            course, FirstNetwork.shapes(execution, 2 * stocks if execution.per_stock else 1), len(variants)
-        )
+        params, _, curve = load_best(course, FirstNetwork.shapes(execution, execution.networks(stocks)), len(variants))
     except RunError as error:
         reason = str(error).partition("; run its command")[0]
         raise RunError(
@@ -122,9 +123,7 @@ def first_networks(course: Course, variants: Sequence[Settings], stocks: int) ->
 
 
 def read_executor(folder: Path) -> SavedExecutor:
-    stage = read_stages(folder).get("executor")
-    if stage is None:
-        raise RunError(f"{folder}: holds no executor; make one with `hrpm pretrain --out {folder}`")
+    stage = executor_stage(folder)
     settings = config.override(Settings(out=folder), stage["settings"], str(folder))
     course, rules = executor_course(settings, stage["identity"]), saved_rules(settings, stage["identity"])
     if has_first_network(stage):
@@ -135,10 +134,7 @@ def read_executor(folder: Path) -> SavedExecutor:
     if rules is None:
         raise RunError(f"{folder}: its rules.npz is missing; run its command again to tune the rules")
     require_same_code(folder, stage, settings)
-    policy, models = (
-        policy_of(settings, rules, stage["levels"]),
-        2 * len(stage["symbols"]) if settings.execution.per_stock else 1,
-    )
+    policy, models = policy_of(settings, rules, stage["levels"]), settings.execution.networks(len(stage["symbols"]))
     best, last, curve = load_best(course, jax.eval_shape(lambda: policy.init(jax.random.PRNGKey(0), models)))
 
     def together(params: Any, places: Any) -> Executor:

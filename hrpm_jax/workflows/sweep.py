@@ -202,7 +202,7 @@ def _trained_executors(
 def _first_episodes(study: Study) -> float:
     """Those of an update in formats 1 and 2."""
     execution, replay = study.settings.execution, study.settings.replay
-    models = 2 * len(study.dataset.symbols) if execution.per_stock else 1
+    models = execution.networks(len(study.dataset.symbols))
     if execution.learner == "replay":
         return models * replay.episodes / study.execution_params.span
     return models * execution.windows * execution.grid_points

@@ -183,6 +183,14 @@ def test_evaluate_scores_other_books_and_leaves_out_days_that_were_trained_on(tr
         assert main([*words, *more]) == 2 and message in capsys.readouterr().err
 
 
+def test_the_help_of_evaluate_lists_only_what_it_takes(capsys):
+    with pytest.raises(SystemExit):
+        main(["evaluate", "--help"])
+    flags = set(re.findall(r"--[\w.-]+", capsys.readouterr().out))
+    assert {"--run", "--books", "--split.start", "--market.lot", "--execution.sizes", "--data.format"} <= flags
+    assert not {"--executor", "--seeds", "--execution.updates", "--portfolio.eta", "--market.commission"} & flags
+
+
 def test_a_run_of_format_1_is_evaluated_once_its_command_has_added_the_rules(folder, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "formats" / "v1", tmp_path / "saved"))
     given, weights = {"books": folder / "other", "out": "scored"}, Path("run/executor.npz").read_bytes()

@@ -92,7 +92,7 @@ class TrainingSet:
             ),
             execution_params,
             jnp.float32(execution.discount),
-            2 * stocks if execution.per_stock else 1,
+            execution.networks(stocks),
             counts,
             OwnParts.of(execution).reward,
             4 * (64 + 3 * execution.encoder_width + 6 * execution.head_width + 8 * network.outputs),
