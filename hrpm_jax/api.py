@@ -104,14 +104,17 @@ def evaluate(run: Path | str, /, executors: Mapping[str, Executor] | None = None
 
 
 def load_executor(out: Path | str, executor: str | Executor | None = None) -> LiveExecutor:
-    """What a run deploys, or else a tuned rule by name, or an executor of your own. It needs none of the run's data."""
+    """What a run deploys, or else a tuned rule or `bdq_rejected` by name, or an executor of your own.
+
+    It needs none of the run's data.
+    """
     allocator, saved = read_stages(Path(out)).get("allocator"), read_executor(executor_folder(Path(out)))
     check_stage(Path(out), "allocator", {"executor": saved.fingerprint})
     stage, own = saved.stage, saved.stage["settings"]
     working = (allocator or stage)["settings"]["execution"]  # as the run's backtest has them
     symbols, columns = (), tuple(own["data"].get("book_columns", ()))
-    if executor is None and not saved.deploys_rule:
-        executor = saved.executor
+    if (executor is None and not saved.deploys_rule) or (isinstance(executor, str) and executor == "bdq_rejected"):
+        executor = saved.executor if executor is None else saved.rejected
         symbols = tuple(stage["symbols"]) if own["execution"]["per_stock"] else ()
         columns = columns if own["execution"].get("features") else ()
     elif executor is None or isinstance(executor, str):

@@ -85,7 +85,7 @@ def _evaluation_flags(section: type = Settings, prefix: str = "") -> type:
             inner = _evaluation_flags(type(field.default), f"{name}.")
             changed.append((name, inner, inner()))
         elif name not in config.EVALUATION_SETTINGS:
-            changed.append((field.name, tyro.conf.Suppress[Any], field.default))
+            changed.append((field.name, Annotated[Any, tyro.conf.Suppress], field.default))
     return make_dataclass(
         section.__name__, changed, bases=(section,), frozen=True, namespace={"__doc__": section.__doc__}
     )

@@ -15,6 +15,8 @@ from hrpm_jax.market.tape import Book, Levels, Tape, levels_first
 
 OwnFeatures = Callable[[Tape, Array], Array]
 """From a tape and the order's side to an array of [step] or [step, feature]."""
+PRIVATE_FEATURES = 14
+"""Those of `private_features`, and whether the rule would rest and would cross."""
 QUEUES = 2
 """The levels of the own side at which a place in the queue is told apart from a new order."""
 USUAL_PACES = 32

@@ -15,13 +15,13 @@ import numpy as np
 from hrpm_jax.config import ExecutionSettings
 from hrpm_jax.errors import SettingsError
 from hrpm_jax.execution.features import OwnFeatures
-from hrpm_jax.execution.rewards import Reward, StepOutcome
-from hrpm_jax.market.tape import SIDES, Book, Levels, Tape
+from hrpm_jax.execution.rewards import Reward
+from hrpm_jax.market.tape import Book, Levels, Tape
 from hrpm_jax.market.wide import Wide
 
 _MODULES = ("encoder", "head")
 _MOST_LOOKBACK = 1024
-_SAMPLE_STEPS, _SAMPLE_WIDTH, _SUMS = 256, 8, 4
+_SAMPLE_STEPS = 256
 
 
 class TapeLayout(NamedTuple):
@@ -55,18 +55,28 @@ def import_path(name: str, part: Any) -> str:
             f"{each.name}={getattr(part, each.name)!r}" for each in own if getattr(part, each.name) != each.default
         ]
         fields = f"({', '.join(given)})" if given else ""
-    if "<" in (label := getattr(source, "__qualname__", "<")):
+    path = f"{getattr(source, '__module__', '')}:{getattr(source, '__qualname__', '')}"
+    if not _leads_to(path, source):
         raise SettingsError(
             f"execution.{name}: a run keeps its import path and pickles nothing, so define it at the top level of a "
-            "module, and not as a lambda, a partial or inside a function"
+            "module, and not as a lambda, a partial, a wrapper of another function or inside a function"
         )
-    return f"{source.__module__}:{label}{fields}"
+    return path + fields
+
+
+def _leads_to(path: str, source: Any) -> bool:
+    try:
+        return pkgutil.resolve_name(path) is source
+    except (ImportError, AttributeError, ValueError):
+        return False
 
 
 def _imported(name: str, path: str) -> Any:
     target, _, arguments = path.partition("(")
     if (here := str(Path.cwd())) not in sys.path:  # as `python -m` has it, and the `hrpm` script does not
         sys.path.append(here)
+    if target.partition(":")[0].endswith(".py"):
+        raise SettingsError(f"execution.{name} = {path} must name a module, and not its file: leave out .py")
     try:
         found = pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
@@ -105,56 +115,14 @@ def sample_tape(layout: TapeLayout) -> Tape:
     )
     sides: Any = [(mid[:, None] + sign * depth, rng.randint(1, 100, (steps, len(depth)))) for sign in (-1, 1, -1, 1)]
     books: Any = mid, np.ones(steps), *(Levels(*side) for side in sides)
-    extra = {name: rng.uniform(0.5, 1.5, steps) for name in sorted(layout.columns)} or None
+    # A column is positive for half of the day, in case the user takes its logarithm.
+    columns = of_all_sizes(rng, len(layout.columns), steps)
+    extra = dict(zip(sorted(layout.columns), np.where(even < 0.5, np.abs(columns), columns), strict=True)) or None
     unit = Wide(*np.ones(2))
     fields: Any = Book(*books), None, None, 25_600 * even, 0, steps - 1, unit, 100.0, 1.0, even, 0, True, extra
     return jax.tree.map(lambda field: np.asarray(field, jax.dtypes.result_type(field)), Tape(*fields))
 
 
-def behaviour(settings: ExecutionSettings, layout: TapeLayout) -> dict[str, list[float]]:
-    """A few sums of what each part makes of fixed inputs. They show whether its code has changed since it was trained.
-
-    A part whose result has the wrong shape is refused.
-    """
-    parts, tape = OwnParts.of(settings), jax.device_put(sample_tape(layout))
-
-    def drawn(*shape: int) -> np.ndarray:
-        return np.random.RandomState(0).uniform(-1, 1, shape).astype(np.float32)
-
-    def of_module(module: nn.Module, *inputs: np.ndarray) -> Any:
-        shapes = jax.eval_shape(module.init, jax.random.PRNGKey(0), *inputs)
-        return module.apply(jax.tree.map(lambda leaf: drawn(*leaf.shape) / 2, shapes), *inputs)
-
-    def of_features(features: OwnFeatures) -> Any:
-        try:
-            return jax.vmap(features, (None, 0), -1)(tape, jax.numpy.array(SIDES))
-        except (KeyError, TypeError) as error:
-            named = ", ".join(layout.columns) or "no column"
-            raise SettingsError(f"execution.features failed ({error!r}); data.book_columns names {named}") from error
-
-    width, outcomes = _SAMPLE_WIDTH, StepOutcome(*np.abs(drawn(len(StepOutcome._fields), _SAMPLE_WIDTH)))
-    trials: dict[str, tuple[Any, Any, str]] = {
-        "encoder": (
-            lambda own: of_module(own, drawn(getattr(own, "lookback", 1), width)),
-            lambda shape: len(shape) == 1,
-            "one vector",
-        ),
-        "head": (lambda own: of_module(own, drawn(width), -drawn(width)), lambda shape: len(shape) == 1, "one vector"),
-        "features": (
-            of_features,
-            lambda shape: len(shape) in (2, 3) and shape[0] == tape.steps + 1,
-            "an array of [step] or [step, feature]",
-        ),
-        "reward": (lambda own: jax.vmap(own)(outcomes), lambda shape: len(shape) == 1, "one number"),
-    }
-    sums = {}
-    for name, part in parts._asdict().items():
-        if part is not None:
-            trial, fits, wanted = trials[name]
-            with jax.default_matmul_precision("highest"):
-                result = trial(part)
-            if not (isinstance(result, jax.Array) and fits(result.shape)):
-                raise SettingsError(f"execution.{name} must return {wanted}")
-            values = np.nan_to_num(np.asarray(result, np.float64).ravel(), posinf=0, neginf=0)
-            sums[name] = (drawn(_SUMS, len(values)) @ values).tolist()
-    return sums
+def of_all_sizes(rng: np.random.RandomState, *shape: int) -> np.ndarray:
+    """Numbers of both signs, from a hundredth to a hundred."""
+    return rng.choice([-1, 1], shape) * 10 ** rng.uniform(-2, 2, shape)

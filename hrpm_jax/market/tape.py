@@ -148,11 +148,15 @@ def facing(fields: Any, side: Int[Array, ""]) -> Any:
 
 
 def policy_view(tape: Tape) -> Tape:
-    """The tape as an executor is shown it. A step's trades are in the next step's book, and there is no `flow`."""
+    """The tape as an executor is shown it. A step's trades are in the next step's book, and there is no `flow`.
+
+    `last` is the session's close, since nobody knows beforehand that a recording will end early.
+    """
     flows = [tape.flow] if tape.arrival is None else [tape.flow, tape.arrival.flow]
 
     def a_step_later(*parts: Array) -> Array:
         return jnp.pad(jnp.concatenate(parts, axis=1), ((1, 0), (0, 0)))[:-1]
 
     sold, bought = jax.tree.map(a_step_later, *((flow.sold, flow.bought) for flow in flows))
-    return tape.only("traded", "profile", "extra")._replace(books=tape.books._replace(sold=sold, bought=bought))
+    books, last = tape.books._replace(sold=sold, bought=bought), jnp.full_like(tape.last, tape.steps)
+    return tape.only("traded", "profile", "extra")._replace(books=books, last=last)

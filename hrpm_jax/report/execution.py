@@ -70,7 +70,7 @@ def _names(comparison: Comparison) -> str:
         return "bdq is the learned executor."
     meanings = {
         "bdq": "bdq is what each seed would deploy: its network, or pegged if that showed no gain on validation days.",
-        "bdq_ensemble": "bdq_ensemble is the deployed networks working together.",
+        "bdq_deployed": "bdq_deployed is what the run deploys: the networks that did show one, working together.",
         "bdq_rejected": "bdq_rejected is the fully trained networks that validation did not favour.",
     }
     return " ".join(meaning for name, meaning in meanings.items() if name in comparison.scores.executors)

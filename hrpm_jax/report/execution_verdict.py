@@ -28,7 +28,8 @@ class Comparison(NamedTuple):
 
     @staticmethod
     def of(scores: Scores, deployment: dict[str, Any] | None, days: str = "test") -> "Comparison":
-        network = "bdq_rejected" if "bdq_rejected" in scores.executors else "bdq"
+        """The network is the one that the decision was about. `bdq` is diluted by any seeds that are the rule."""
+        network = next(name for name in ("bdq_deployed", "bdq_rejected", "bdq") if name in scores.executors)
         return Comparison(scores, deployment, days, network, "pegged" if deployment else _best_rule(scores))
 
     @property
@@ -40,8 +41,8 @@ class Comparison(NamedTuple):
         """What the intervals allow for, as a sentence."""
         if self.scores.days == 1:
             return "One day is too few for an interval."
-        seeds = self.scores.seeds(self.network)
-        over = f"days and the network's {seeds} seeds" if seeds > 1 else "days, for the network's one seed"
+        seeds, name = max((self.scores.seeds(name), name) for name in NETWORKS if name in self.scores.executors)
+        over = f"days, and for {name} over its {seeds} seeds too" if seeds > 1 else "days, for the network's one seed"
         return f"Intervals are paired, at 95%, over {over}."
 
     def saving(self, column: str = MARKOUT) -> Estimate:
@@ -114,14 +115,16 @@ def _decision(deployment: dict[str, Any]) -> str:
 
 def _measured(comparison: Comparison) -> list[str]:
     scores, _, days, network, rule = comparison
-    whose = "the rejected network's" if network == "bdq_rejected" else "the network's"
+    whose = {"bdq_deployed": "the deployed", "bdq_rejected": "the rejected", "bdq": "the"}[network] + " network's"
     measured = (
         f"On {counted(scores.days, f'{days} day')}, over all sizes, {whose} saving on {rule} was "
         f"{_both(scores, network, rule)}. {comparison.intervals}"
     )
-    if copies := int((np.abs(scores.savings(network, rule)).max(axis=1) < _SAME_BPS).sum()):
-        measured += f" For {copies} of {counted(scores.seeds(network), 'seed')}, {network} is {rule} itself."
-    sentences = [measured]
+    sentences, each = [measured], "bdq" if network == "bdq_deployed" else network
+    if each != network:
+        sentences.append(f"For one seed by itself (bdq), it was {_both(scores, each, rule)}.")
+    if copies := int((np.abs(scores.savings(each, rule)).max(axis=1) < _SAME_BPS).sum()):
+        sentences[-1] += f" For {copies} of {counted(scores.seeds(each), 'seed')}, {each} is {rule} itself."
     if scores.real.any() and not scores.real.all():
         sentences.append(f"On the real books alone it was {_both(scores.only(scores.real), network, rule)}.")
     if (sign := sign_of(comparison.saving(SHORTFALL))) and sign != sign_of(comparison.saving()):
@@ -135,13 +138,10 @@ def _measured(comparison: Comparison) -> list[str]:
 
 
 def _others(comparison: Comparison) -> list[str]:
-    """The ensemble, the user's own executors, and a rule that did better than the one compared."""
+    """The user's own executors, and a rule that did better than the one compared."""
     scores, _, days, _, rule = comparison
-    labels = {"bdq_ensemble": "the networks together (bdq_ensemble)"} if "bdq_ensemble" in scores.executors else {}
-    labels |= {name: f"your executor {name}" for name in scores.executors if name not in (*NETWORKS, *RULES)}
-    sentences = [
-        f"For {label}, the saving on {rule} was {_both(scores, name, rule)}." for name, label in labels.items()
-    ]
+    own = [name for name in scores.executors if name not in (*NETWORKS, *RULES)]
+    sentences = [f"For your executor {name}, the saving on {rule} was {_both(scores, name, rule)}." for name in own]
     if (hindsight := scores.saving(best := _best_rule(scores), rule)).mean > _SAME_BPS:
         sentences.append(
             f"In hindsight the best rule on {days} days was {best}, whose saving on {rule} was {_amount(hindsight)} "

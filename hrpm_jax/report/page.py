@@ -44,7 +44,7 @@ def write_evaluation_report(folder: Path) -> None:
     run = Path(stage["settings"]["executor"])
     origin = [f"The executors are those of the run {run.name}."]
     if trained := read_stages(run).get("executor"):
-        origin += ["That run had the following data.", *trained["provenance"].splitlines()[:2]]
+        origin += ["It was made from", " ".join(trained["provenance"].splitlines()[:2]).removeprefix("Your data: ")]
     sections = [
         Section("Verdict", [*execution.verdict_parts(comparison, stage), " ".join(origin)]),
         execution.monitoring_section(comparison),

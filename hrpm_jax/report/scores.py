@@ -8,7 +8,7 @@ import pyarrow as pa
 from hrpm_jax.stats.intervals import Estimate, mean_by_days
 
 RULES = ("pegged", "passive", "nevmyvaka", "submit_and_leave", "twap", "vwap", "market")
-NETWORKS = ("bdq", "bdq_ensemble", "bdq_rejected")
+NETWORKS = ("bdq", "bdq_deployed", "bdq_rejected")
 MARKOUT, SHORTFALL = "markout_bps", "shortfall_bps"
 _ORDER_KEYS = ("size_adv", "symbol", "date", "side")
 _LABELS = ("executor", "seed", "book", *_ORDER_KEYS)
@@ -64,8 +64,8 @@ class Scores(NamedTuple):
 
     def deviation(self, executor: str) -> float:
         """The standard deviation of a single order's shortfall, by any of the seeds."""
-        values = self.results[executor][SHORTFALL]
-        return float(values.std(ddof=1)) if values.shape[1] > 1 else np.nan
+        values, orders = self.results[executor][SHORTFALL], len(self.real)
+        return float(values.std() * np.sqrt(orders / (orders - 1))) if orders > 1 else np.nan
 
     def per_fill(self, executor: str, column: str) -> float:
         own = self.results[executor]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hrpm_jax.errors import RunError
-from hrpm_jax.runs.writing import replacing, sole_writer
+from hrpm_jax.runs.writing import sole_writer, write_json
 
 FORMAT_VERSION = 3
 MANIFEST = "run.json"
@@ -46,6 +46,7 @@ _OWN_FILES = (
     DEPLOYMENT,
     "tensorboard/*/*.hrpm",
     "points/*.parquet",
+    "points/*.json",
     *(f"{name}.parquet" for name in _TABLES),
 )
 
@@ -91,6 +92,8 @@ def executor_folder(run: Path) -> Path:
 
 
 def executor_stage(folder: Path) -> dict[str, Any]:
+    if evaluation := read_stages(folder).get("evaluation"):
+        raise RunError(f"{folder}: holds an evaluation, whose executors are in {evaluation['settings']['executor']}")
     if (stage := read_stages(folder).get("executor")) is None:
         raise RunError(f"{folder}: holds no executor; make one with `hrpm pretrain --out {folder}`")
     return dict(stage)
@@ -137,7 +140,6 @@ def claim_stage(folder: Path, stage: str, identity: Mapping[str, Any], **details
             "versions": versions | {"python": platform.python_version()},
             **details,
         }
-        with replacing(folder / MANIFEST) as stream:
-            stream.write(json.dumps({"format": FORMAT_VERSION, "stages": stages}, indent=1).encode())
+        write_json({"format": FORMAT_VERSION, "stages": stages}, folder / MANIFEST)
         if stage not in read_stages(folder):
             raise RunError(f"{folder}: must be on a file system that every host shares")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from hrpm_jax.errors import RunError
-from hrpm_jax.runs.writing import replacing, sole_writer, unused_name, write_csv
+from hrpm_jax.runs.writing import sole_writer, unused_name, write_csv, write_json
 
 _LOG = "rebalances.json"
 _ALIKE = 0.05
@@ -42,8 +42,7 @@ def write_orders(
     if os.access(run, os.W_OK):
         with sole_writer(run / ".rebalances.lock", run):
             entries = [*_read(run), {"strategy": strategy, "date": str(date), "shares": dict(shares)}]
-            with replacing(run / _LOG) as stream:
-                stream.write(json.dumps(entries).encode())
+            write_json(entries, run / _LOG)
     return path
 
 

@@ -1,12 +1,13 @@
 """Writing a file so that it is either whole or as it was."""
 
 import io
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, count
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import filelock
 import pyarrow as pa
@@ -69,6 +70,11 @@ def unused_name(path: Path) -> Path:
     """The path, or if that is taken, the same with _2, _3 and so on. The caller holds the folder's lock."""
     numbered = (path.with_stem(f"{path.stem}_{number}") for number in count(2))
     return next(each for each in chain([path], numbered) if not each.exists())
+
+
+def write_json(value: Any, path: Path) -> None:
+    with replacing(path) as stream:
+        stream.write(json.dumps(value, indent=1).encode())
 
 
 def write_parquet(table: pa.Table, path: Path) -> None:

@@ -4,19 +4,24 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
+from hrpm_jax.data.tables.files import reading
 from hrpm_jax.errors import SettingsError
 from hrpm_jax.execution.baselines import ByTick
 from hrpm_jax.execution.evaluate import Costs, evaluate
 from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.execution.tuning import evaluate_tuned
-from hrpm_jax.report.console import progress_bar
+from hrpm_jax.report.console import progress_bar, say
 from hrpm_jax.report.scores import NETWORKS, RULES
+from hrpm_jax.runs.writing import write_parquet
 from hrpm_jax.workflows.look_ahead import check_own_executors
 from hrpm_jax.workflows.samples import Sample
 from hrpm_jax.workflows.saved_executor import SavedExecutor
@@ -57,6 +62,23 @@ def compare_executors(saved: SavedExecutor, sample: Sample, own: Mapping[str, Ex
         *costs, of_rules = sample.costs(*measures, partial(evaluate_tuned, rules, **given))
     tables = [_rows(sample, *key, each) for key, each in zip(executors, costs, strict=True)]
     return pa.concat_tables(tables + [_rows(sample, name, first_seed, of_rules[name]) for name in saved.rules])
+
+
+def write_execution(execution: pa.Table, folder: Path) -> pa.Table:
+    """Write `execution.parquet`, and return its rows. It keeps the user's executors that an earlier call scored.
+
+    A folder has one set of orders, and a policy that was trained in memory could not be scored again.
+    """
+    if (path := folder / "execution.parquet").exists():
+        with reading(path):
+            earlier = pq.read_table(path)
+        scored = pa.array([*NETWORKS, *RULES, *execution["executor"].unique().to_pylist()])
+        if len(kept := earlier.filter(pc.invert(pc.is_in(earlier["executor"], scored)))):
+            names = ", ".join(kept["executor"].unique().to_pylist())
+            say(f"The results of {names} are kept from an earlier call. Delete {path} to drop them.")
+            execution = pa.concat_tables([execution, kept.cast(execution.schema)])
+    write_parquet(execution, path)
+    return execution
 
 
 def _rows(sample: Sample, executor: str, seed: int, costs: Costs) -> pa.Table:

@@ -1,13 +1,9 @@
 """Whether a run deploys its networks or the tuned rule. It is decided on validation days alone."""
 
-import json
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 
 from hrpm_jax.runs.folder import DEPLOYMENT
-from hrpm_jax.runs.writing import replacing
+from hrpm_jax.runs.writing import write_json
 from hrpm_jax.stats.intervals import mean_by_days
 from hrpm_jax.workflows.loop import Course, Curve, Training
 
@@ -36,9 +32,4 @@ def write_deployment(training: Training, course: Course, own_reward: bool, real_
         "evidence": course.evidence,
         "validation": {"days": len(set(days)), "real_books": real_books, "own_reward": own_reward, **figures},
     }
-    save_deployment(course.path.parent, deployment)
-
-
-def save_deployment(folder: Path, deployment: dict[str, Any]) -> None:
-    with replacing(folder / DEPLOYMENT) as stream:
-        stream.write(json.dumps(deployment, indent=1).encode())
+    write_json(deployment, course.path.with_name(DEPLOYMENT))

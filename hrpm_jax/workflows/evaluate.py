@@ -20,10 +20,10 @@ from hrpm_jax.market.history import build_history
 from hrpm_jax.report.console import say
 from hrpm_jax.report.execution import read_deployment, show_execution
 from hrpm_jax.report.page import write_evaluation_report
-from hrpm_jax.runs.folder import check_stage, claim_stage, executor_folder, locked
-from hrpm_jax.runs.writing import write_parquet
-from hrpm_jax.workflows.comparison import admit, compare_executors, rules_table
-from hrpm_jax.workflows.deployment import save_deployment
+from hrpm_jax.report.tables import counted
+from hrpm_jax.runs.folder import DEPLOYMENT, check_stage, claim_stage, executor_folder, locked
+from hrpm_jax.runs.writing import write_json, write_parquet
+from hrpm_jax.workflows.comparison import admit, compare_executors, rules_table, write_execution
 from hrpm_jax.workflows.executor import executor_identity
 from hrpm_jax.workflows.inherit import evaluating
 from hrpm_jax.workflows.look_ahead import check_own_features
@@ -50,10 +50,10 @@ def evaluate(settings: Settings, executors: Mapping[str, Executor] | None = None
     with locked(settings.out):
         execution, deployment = compare_executors(saved, sample, executors), read_deployment(run)
         claim_stage(settings.out, "evaluation", identity, settings=study.saved_settings(), provenance=provenance)
-        write_parquet(execution, settings.out / "execution.parquet")
+        execution = write_execution(execution, settings.out)
         write_parquet(rules_table(saved), settings.out / "rules.parquet")
         if deployment:
-            save_deployment(settings.out, deployment)
+            write_json(deployment, settings.out / DEPLOYMENT)
         write_evaluation_report(settings.out)
     show_execution(execution, deployment, "evaluation")
     return execution
@@ -98,7 +98,7 @@ def _unseen_books(study: Study, saved: SavedExecutor) -> tuple[Sample, str]:
         raise DataError("the run was trained or chosen on every one of these books, so give it others")
     dates = study.dataset.dates[np.unique(sample.days)]
     lines = [
-        f"Your data: {len(sample):,} stock-days of real books, of {len(set(sample.stocks))} stocks.",
+        f"Your data: {len(sample):,} stock-days of real books, of {counted(len(set(sample.stocks)), 'stock')}.",
         f"Days: {dates[0]} to {dates[-1]}.",
         *[f"The {seen.sum():,} stock-days on which the run was trained or chosen are left out."] * bool(seen.any()),
         *study.assumptions,

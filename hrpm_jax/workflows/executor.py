@@ -11,7 +11,8 @@ from hrpm_jax.errors import DataError
 from hrpm_jax.execution.agents.grid import GridLearner
 from hrpm_jax.execution.agents.replay import ReplayLearner
 from hrpm_jax.execution.agents.training_set import TrainingSet
-from hrpm_jax.execution.own_parts import TapeLayout, behaviour
+from hrpm_jax.execution.own_code import Behaviour, behaviour, require_same_code
+from hrpm_jax.execution.own_parts import TapeLayout
 from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.execution.tuning import tuned_rules
 from hrpm_jax.report.console import progress_bar, say
@@ -22,7 +23,7 @@ from hrpm_jax.workflows.deployment import write_deployment
 from hrpm_jax.workflows.look_ahead import check_own_features
 from hrpm_jax.workflows.loop import Course, Curve, train_cohort
 from hrpm_jax.workflows.samples import Sample, Samples
-from hrpm_jax.workflows.saved_executor import executor_course, first_networks, policy_of, require_same_code, saved_rules
+from hrpm_jax.workflows.saved_executor import executor_course, first_networks, policy_of, saved_rules
 from hrpm_jax.workflows.study import Study
 
 _MOST_TUNING_TAPES = 256
@@ -82,7 +83,7 @@ def executor_identity(study: Study) -> dict[str, Any]:
     return study.identity("execution", "replay") | market | {"seeds": len(study.settings.seed_range())}
 
 
-def check_own_parts(study: Study, samples: Samples) -> dict[str, list[float]]:
+def check_own_parts(study: Study, samples: Samples) -> Behaviour:
     """Refuse parts of the wrong shape and features that look ahead. Returns the parts' `behaviour`."""
     sums = behaviour(study.settings.execution, TapeLayout(study.history.levels, study.settings.data.book_columns))
     check_own_features(samples.train + samples.validation + samples.test)
@@ -96,7 +97,8 @@ def train_executor(study: Study, samples: Samples) -> Curve:
     stage, path = read_stages(settings.out).get("executor", {}), checkpoint_path(settings.out, "rules")
     own_parts = check_own_parts(study, samples)
     if stage:
-        require_same_code(settings.out, stage, settings)
+        say(f"{settings.out} holds this executor already, so only training that is left undone is done.")
+        require_same_code(settings.out, settings.execution, stage.get("own_parts", {}), own_parts)
     rules = saved_rules(settings, identity) or tune_rules(samples, settings.execution)
     if has_first_network(stage):
         _, curve = first_networks(executor_course(settings, identity), [settings], len(dataset.symbols))
@@ -130,5 +132,6 @@ def train_executor(study: Study, samples: Samples) -> Curve:
         episodes * course.marks[-1] * len(course.seeds) / seconds,
         "cost" if settings.execution.reward else "markout",
     )
-    say(f"Trained in {seconds:.1f} s, at {rate:,.0f} episodes a second. Validation {measure} by seed: {scores} bp.")
+    say(f"The updates took {seconds:.1f} s without compiling and validation, at {rate:,.0f} episodes a second.")
+    say(f"Validation {measure} by seed: {scores} bp.")
     return training.curve

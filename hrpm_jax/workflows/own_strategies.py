@@ -19,7 +19,7 @@ from hrpm_jax.execution.agents.bdq import Bdq
 from hrpm_jax.execution.agents.first_network import FirstNetwork
 from hrpm_jax.runs.checkpoints import fingerprint
 from hrpm_jax.runs.folder import OWN_STRATEGIES, read_stages
-from hrpm_jax.runs.writing import replacing
+from hrpm_jax.runs.writing import write_json
 from hrpm_jax.workflows.allocators import LEARNERS
 from hrpm_jax.workflows.trained import TrainedRun
 
@@ -59,8 +59,7 @@ def _signature(strategy: Any) -> str:
 
 def record_own_strategies(trained: TrainedRun) -> None:
     """To be called just before a backtest's results are written."""
-    with replacing(trained.study.settings.out / OWN_STRATEGIES) as stream:
-        stream.write(json.dumps(OwnStrategies.of(trained)._asdict(), indent=1).encode())
+    write_json(OwnStrategies.of(trained)._asdict(), trained.study.settings.out / OWN_STRATEGIES)
 
 
 def _recorded(path: Path) -> OwnStrategies:

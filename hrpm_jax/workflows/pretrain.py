@@ -10,12 +10,13 @@ from hrpm_jax.config import Settings
 from hrpm_jax.errors import SettingsError
 from hrpm_jax.execution.own_parts import import_path
 from hrpm_jax.execution.rollout import Executor
+from hrpm_jax.report.console import say
 from hrpm_jax.report.execution import read_deployment, show_execution
 from hrpm_jax.report.page import write_report
 from hrpm_jax.runs.folder import locked
 from hrpm_jax.runs.writing import write_parquet
 from hrpm_jax.workflows.behaviour import episodes_table, policy_table
-from hrpm_jax.workflows.comparison import admit, compare_executors, rules_table
+from hrpm_jax.workflows.comparison import admit, compare_executors, rules_table, write_execution
 from hrpm_jax.workflows.executor import train_executor
 from hrpm_jax.workflows.samples import Samples, draw_samples
 from hrpm_jax.workflows.saved_executor import load_executor
@@ -56,8 +57,10 @@ def pretrain_in(
     write_parquet(policy_table(study, saved.executor, samples.test), out / "policy.parquet")
     write_parquet(episodes_table(study, saved.executor, samples.test), out / "episodes.parquet")
     write_parquet(rules_table(saved), out / "rules.parquet")
-    write_parquet(execution, out / "execution.parquet")
-    if report and not (out / "verdicts.csv").exists():  # a backtest's page already has all of this
-        write_report(out)
+    execution = write_execution(execution, out)
     show_execution(execution, read_deployment(out))
+    if report and (out / "verdicts.csv").exists():
+        say(f"report.html is still the last backtest's. `hrpm backtest --out {out}` writes it again, with this table.")
+    elif report:
+        write_report(out)
     return execution

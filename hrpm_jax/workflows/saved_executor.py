@@ -16,7 +16,8 @@ from hrpm_jax.execution.actions import Actions
 from hrpm_jax.execution.agents.bdq import Bdq, Policy
 from hrpm_jax.execution.agents.first_network import FirstNetwork
 from hrpm_jax.execution.baselines import BySize
-from hrpm_jax.execution.own_parts import TapeLayout, behaviour, sample_tape
+from hrpm_jax.execution.own_code import behaviour, require_same_code
+from hrpm_jax.execution.own_parts import TapeLayout, sample_tape
 from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.execution.tuning import blank_rules
@@ -49,6 +50,14 @@ class SavedExecutor(NamedTuple):
             )
         return self.kept_rules
 
+    @property
+    def rejected(self) -> Executor:
+        """The networks that validation did not favour, together."""
+        seeds: list[Any] = list(self.networks.get("bdq_rejected", {}).values())
+        if not seeds:
+            raise SettingsError("the run deploys its network, so it has no bdq_rejected")
+        return Bdq(seeds[0].policy, jax.tree.map(lambda *each: np.concatenate(each), *(own.params for own in seeds)))
+
     def rule(self, name: str) -> Executor:
         """A tuned rule, for an order of any size."""
         if name not in self.rules:
@@ -66,15 +75,18 @@ class SavedExecutor(NamedTuple):
         return mask & (dataset.book_index >= 0) & np.isin(np.arange(len(mask)), study.split.test)[:, None]
 
     def note(self, study: Study) -> str:
-        """What a reader must know of an executor from another run."""
-        if not study.settings.executor:
-            return ""
-        days = self.stage["identity"]
-        return (
-            f"The executor comes from another run. It was trained on {days['training days']} and chosen on "
-            f"{days['validation days']}. Simulated books stand in for the {self.seen_test_books(study).sum()} real "
-            "ones of the test days that it has seen."
-        )
+        """What the reader of a backtest must know of it."""
+        days, sentences = self.stage["identity"], []
+        if self.deploys_rule:
+            sentences.append("Validation did not favour the network, so the run's executor, bdq, is the rule pegged.")
+        if study.settings.executor:
+            sentences.append(
+                f"The executor comes from another run. It was trained on {days['training days']} and chosen on "
+                f"{days['validation days']}."
+            )
+        if seen := self.seen_test_books(study).sum():
+            sentences.append(f"Simulated books stand in for the {seen} real ones of the test days that it has seen.")
+        return " ".join(sentences)
 
 
 def executor_course(settings: Settings, identity: dict[str, Any]) -> Course:
@@ -87,16 +99,6 @@ def executor_course(settings: Settings, identity: dict[str, Any]) -> Course:
 def policy_of(settings: Settings, rules: dict[str, Any], levels: int) -> Policy:
     rule = BySize(np.float32(settings.execution.sizes), rules["pegged"])  # type: ignore[arg-type]
     return Policy.of(settings.execution, rule, TapeLayout(levels, settings.data.book_columns))
-
-
-def require_same_code(folder: Path, stage: dict[str, Any], settings: Settings) -> None:
-    for name, sums in behaviour(settings.execution, TapeLayout(stage["levels"], settings.data.book_columns)).items():
-        trained = stage["own_parts"][name]
-        if not np.allclose(sums, trained, rtol=0, atol=1e-3 * np.abs(trained).max() + 1e-6):
-            raise RunError(
-                f"{folder}: execution.{name} = {getattr(settings.execution, name)} no longer computes what it did when "
-                "this run was trained. Restore its code, or train again with another --out"
-            )
 
 
 def saved_rules(settings: Settings, identity: dict[str, Any]) -> dict[str, Any] | None:
@@ -133,7 +135,8 @@ def read_executor(folder: Path) -> SavedExecutor:
         )
     if rules is None:
         raise RunError(f"{folder}: its rules.npz is missing; run its command again to tune the rules")
-    require_same_code(folder, stage, settings)
+    now = behaviour(settings.execution, TapeLayout(stage["levels"], settings.data.book_columns))
+    require_same_code(folder, settings.execution, stage["own_parts"], now)
     policy, models = policy_of(settings, rules, stage["levels"]), settings.execution.networks(len(stage["symbols"]))
     best, last, curve = load_best(course, jax.eval_shape(lambda: policy.init(jax.random.PRNGKey(0), models)))
 
@@ -147,8 +150,8 @@ def read_executor(folder: Path) -> SavedExecutor:
     deployed = together(best, places or [curve.chosen.argmin()])
     if not places:
         networks["bdq_rejected"] = by_seed(last)
-    if len(places) > 1:
-        networks["bdq_ensemble"] = {course.seeds[0]: deployed}
+    elif len(course.seeds) > 1:
+        networks["bdq_deployed"] = {course.seeds[0]: deployed}
     return SavedExecutor(deployed, stage, networks, rules, deploys_rule=not places)
 
 

@@ -22,6 +22,7 @@ from hrpm_jax.market.bars import extra_scales
 from hrpm_jax.market.history import History, build_history
 from hrpm_jax.market.recordings import Recordings
 from hrpm_jax.report.console import say
+from hrpm_jax.report.tables import counted
 from hrpm_jax.stats.metrics import days_a_year
 from hrpm_jax.workflows.inherit import as_first_format
 
@@ -100,7 +101,7 @@ class Study:
         real = (dataset.book_index >= 0)[dataset.tradable].mean()
         spans = ", ".join(f"{name} {self.dates(part)}" for name, part in zip(_PARTS, self.split, strict=True))
         return (
-            f"{source}: {len(dataset.symbols)} stocks, {len(dataset.dates)} days. Books are real on "
+            f"{source}: {counted(len(dataset.symbols), 'stock')}, {len(dataset.dates)} days. Books are real on "
             f"{real:.0%} of stock-days and simulated on the rest.\nDays: {spans}."
             + "".join(f"\n{line}" for line in self.assumptions)
         )

@@ -1,9 +1,11 @@
 """`hrpm sweep`: train and test every combination of some settings, sharing what can be shared."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -21,12 +23,14 @@ from hrpm_jax.data.tables.files import reading
 from hrpm_jax.errors import RunError, SettingsError, UserError
 from hrpm_jax.execution.agents.bdq import Bdq
 from hrpm_jax.execution.evaluate import evaluate
+from hrpm_jax.execution.own_code import behaviour, require_same_code
+from hrpm_jax.execution.own_parts import TapeLayout
 from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.report.console import say, show_table
 from hrpm_jax.report.sweep import summary, write_sweep_report
 from hrpm_jax.rl.cohort import Cohort
-from hrpm_jax.runs.folder import claim_stage, has_first_network, locked, read_stages
-from hrpm_jax.runs.writing import write_parquet
+from hrpm_jax.runs.folder import claim_stage, difference, has_first_network, locked, read_stages
+from hrpm_jax.runs.writing import write_json, write_parquet
 from hrpm_jax.stats.metrics import effective_holdings, performance
 from hrpm_jax.stats.ranking import Scores, within_noise_of_leader
 from hrpm_jax.workflows.allocators import (
@@ -45,6 +49,7 @@ from hrpm_jax.workflows.executor import (
     training_course,
     tune_rules,
 )
+from hrpm_jax.workflows.inherit import as_first_format
 from hrpm_jax.workflows.loop import Course, Curve, train_cohort
 from hrpm_jax.workflows.points import Point, groups_of, points_of, trains_allocators
 from hrpm_jax.workflows.samples import Samples, draw_samples
@@ -63,7 +68,7 @@ _PERIODS_IN_A_BLOCK = 3
 
 def sweep(settings: Settings) -> pa.Table:
     """Sweep `settings.sweep` in `settings.out`. Returns the rows of `sweep.parquet`."""
-    points = points_of(settings := config.checked(settings))
+    points = points_of(settings := as_first_format(config.checked(settings)))
     allocators, base = trains_allocators(settings, points), Study.open(settings)
     shared, tables = _Shared(base), []
     identity = executor_identity(base) | allocator_identity(base) | {"seeds": settings.seeds, "sweep": settings.sweep}
@@ -108,17 +113,43 @@ class _Shared:
     def executor(self, study: Study) -> tuple[SavedExecutor, CurveBroker]:
         own = replace(study, settings=replace(study.settings, seeds=1))
         if (name := config.digest(executor_identity(own))) not in self.executors:
-            folder, samples = study.settings.executor or self.base.settings.out / "executors" / name, draw_samples(own)
+            folder, samples = study.settings.executor or self._folder(executor_identity(own)), draw_samples(own)
             if not study.settings.executor:
                 train_executor(replace(own, settings=replace(own.settings, out=folder)), samples)
             saved = load_executor(folder, study)
             self.executors[name] = saved, cost_curves(saved.executor, samples)
         return self.executors[name]
 
+    def _folder(self, identity: dict[str, Any]) -> Path:
+        """That of the executor with this identity. A release with fewer settings gave it another name."""
+        parent = self.base.settings.out / "executors"
+        for folder in parent.glob("*"):
+            if (stage := read_stages(folder).get("executor")) and not difference(stage["identity"], identity):
+                return folder
+        return parent / config.digest(identity)
+
+
+def _keep_to_one_code(folder: Path, settings: Settings, levels: int) -> None:
+    """Refuse a group whose own parts have changed since its training began. Until then, they may be mended."""
+    path, began = folder.with_suffix(".json"), folder.exists()
+    try:
+        now = behaviour(settings.execution, TapeLayout(min(levels, settings.data.levels), settings.data.book_columns))
+    except UserError:
+        if began:
+            raise
+        return  # the group fails with the same cause, and the others go on
+    if began and path.exists():
+        with reading(path):
+            trained = json.loads(path.read_bytes())
+        require_same_code(folder.parents[1], settings.execution, trained, now)
+    elif now:
+        write_json(now, path)
+
 
 def _finished(group: list[Point], number: int, shared: _Shared, allocators: bool) -> pa.Table:
     """A group's rows. Those of a group that failed as a whole are not kept, so it is tried again."""
     folder = shared.base.settings.out / "points" / str(number)
+    _keep_to_one_code(folder, group[0].settings, shared.base.history.levels)
     if (path := folder.with_suffix(".parquet")).exists():
         with reading(path):
             table = pq.read_table(path, page_checksum_verification=True)

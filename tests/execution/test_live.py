@@ -12,6 +12,7 @@ from hrpm_jax.execution.baselines import Blind, Twap, Vwap
 from hrpm_jax.execution.env import Child
 from hrpm_jax.execution.live import LiveExecutor
 from hrpm_jax.execution.schedule import Schedule
+from hrpm_jax.market.matching import MARKET
 
 SCHEDULE = Schedule.of(ExecutionSettings())
 BOOK = [(50.10, 10**6)], [(50.12, 10**6)]
@@ -180,6 +181,20 @@ def test_columns_are_required_exactly_when_the_executor_has_them():
         scripted((0, 5)).next(*BOOK, 1000, 9, columns={"size": 1})
 
 
+@struct.dataclass
+class ByPosition(Blind):
+    def observe(self, tape, side, order):
+        return next(iter(tape.extra.values())) + tape.last
+
+    def act(self, seen, book, order, step, remaining):
+        return Child(MARKET, seen)
+
+
+def test_the_tape_has_its_columns_in_the_order_of_training_and_lasts_to_the_close():
+    order = LiveExecutor(ByPosition(), 60, 9, 3, 1, columns=("size", "decoy")).begin("buy", 1000, 1e6, 0.01)
+    assert order.next(*BOOK, 1000, 8, columns={"size": 100, "decoy": 20}).quantity == 20 + 9
+
+
 def test_the_cap_counts_volume_from_the_start():
     live = LiveExecutor(Twap(), 60, 10, 3, 1, max_participation=0.1)
     late, blind = live.begin("buy", 9000, 1e4, 0.01, start=0), live.begin("buy", 9000, 1e4, 0.01, start=0)
@@ -199,9 +214,9 @@ def test_the_cap_counts_volume_from_the_start():
         ({"bids": [(99.123456789, 100)]}, "significant digits"),
         ({"bids": [(99, 1e12)]}, "raise market.lot"),
         ({"bids": [(99, 0.5)], "asks": [(101, 0.5)], "steps_left": 3, "trades": [(99, 1e12)]}, "market.lot"),
-        ({"steps_left": 9}, "steps_left"),
+        ({"steps_left": 9}, "decided already"),
         ({"steps_left": 7.5}, "steps_left"),
-        ({"remaining": 1010}, "within the order"),
+        ({"remaining": 1010}, "more than the whole order"),
     ],
 )
 def test_a_call_that_is_refused_changes_nothing(changes, cause):

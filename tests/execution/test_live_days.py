@@ -177,7 +177,7 @@ def test_a_tape_that_grows_is_the_tape_of_the_day_so_far(changed, side):
         trades = None if day.trades is None else day.trades[day.trades[:, 0] < row]
         so_far = day._replace(quotes=day.quotes[: row + 1], trades=trades, tradable=day.tradable[: row + 1])
         whole = policy_view(facing(to_tape(so_far, (1, 1), VOLUME / LOT, 0.01, LOT, STEPS, LEVELS), side))
-        assert (tape.first, tape.last) == (whole.first, whole.last)
+        assert (tape.first, STEPS) == (whole.first, whole.last)
         arrays = (
             jax.tree.leaves(each) for each in ((tape.rows.books(), tape.rows.traded), (whole.books, whole.traded))
         )

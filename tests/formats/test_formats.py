@@ -73,3 +73,24 @@ def test_orders_last_one_step_in_a_run_of_format_1_and_for_its_executor(saved):
     for given in ({"out": "run"}, {"out": "other", "executor": "run"}):
         study = api.load_data(api.settings(bars="bars.parquet", **given))
         assert study.execution_params.keep_queue == (saved > 1)
+
+
+@pytest.mark.parametrize("saved", [1], indirect=True)
+def test_a_sweep_of_format_1_is_ranked_again_from_its_checkpoints(saved):
+    before, weights = pd.read_parquet("sweep/sweep.parquet"), Path("sweep/points/1/executor.npz").read_bytes()
+    first = {"updates": 150, "simulated_days": 8, "head_width": 8, "evidence": 0}
+    settings = api.settings(
+        bars="bars.parquet",
+        out="sweep",
+        seeds=2,
+        checks=1,
+        market={"session_minutes": 20},
+        execution=first,
+        sweep=["execution.learning_rate=0.003,0.02"],
+    )
+    after = api.sweep(settings).to_pandas()
+    assert Path("sweep/points/1/executor.npz").read_bytes() == weights
+    assert after["error"].isna().all() and before["chosen_update"].all()
+    kept = ["execution.learning_rate", "seed", "chosen_update", "episodes_per_second"]
+    pd.testing.assert_frame_equal(after[kept], before[kept])
+    assert after["test_markout_bps"].nunique() == 4 and "within_noise" in after  # each member has its own weights

@@ -30,6 +30,12 @@ def test_test_days_judge_the_decision_and_never_change_it(deployment, network, h
     assert "+0.60 bp (-0.10 to +1.30)" in verdict.sentences[0]
 
 
+@pytest.mark.parametrize(("cost", "found"), [(15, "contradict"), (1, "confirm")])
+def test_seeds_that_are_the_rule_do_not_blur_the_verdict_on_those_deployed(cost, found):
+    table = execution({"bdq": [cost, cost, cost, 5, 5], "bdq_deployed": cost, "pegged": 5})
+    assert said(table, NETWORK | {"seeds": [0, 1, 2]}).startswith(f"Deploy the network (bdq). Test days {found} it.")
+
+
 def test_the_saving_is_over_all_sizes_and_its_interval_counts_the_seeds():
     table = execution({"bdq": [1, 3], "pegged": lambda day, stock, size: 4 + 2 * size})
     # The seeds' mean has a standard error of 1, and Student's t for two is 12.71.
@@ -58,10 +64,10 @@ def test_a_run_with_no_decision_is_only_compared_with_the_best_rule():
 
 
 def test_the_ensemble_own_executors_and_a_better_rule_are_named():
-    costs = {"bdq": [1, 1, 5], "bdq_ensemble": 0.5, "pegged": 5, "passive": 4, "twap": 9, "mine": 2}
+    costs = {"bdq": [1, 1, 5], "bdq_deployed": 0.5, "pegged": 5, "passive": 4, "twap": 9, "mine": 2}
     words = said(execution(costs), NETWORK | {"seeds": [0, 1]})
     assert "seeds 0 and 1 are deployed together" in words and "For 1 of 3 seeds, bdq is pegged itself" in words
-    assert "(bdq_ensemble), the saving on pegged was +4.50" in words
+    assert "the deployed network's saving on pegged was +4.50" in words and "by itself (bdq), it was +2.67" in words
     assert "your executor mine, the saving on pegged was +3.00" in words
     assert "In hindsight the best rule on test days was passive, whose saving on pegged was +1.00" in words
     assert "hindsight" not in said(execution(costs | {"passive": 6}))

@@ -106,7 +106,7 @@ def test_the_files_hold_every_executor_and_strategy(out):
     execution, metrics = pd.read_parquet(out / "execution.parquet"), pd.read_csv(out / "metrics.csv")
     rules = dict.fromkeys(["pegged", "market", "twap", "vwap", "passive", "submit_and_leave", "nevmyvaka"], 24 * 6)
     deployed = len(json.loads((out / "deployment.json").read_text())["seeds"])
-    others = [{"bdq_rejected": 2 * 24 * 6}, {}, {"bdq_ensemble": 24 * 6}][deployed]
+    others = {"bdq_deployed": 24 * 6} if deployed else {"bdq_rejected": 2 * 24 * 6}
     assert execution["executor"].value_counts().to_dict() == {"bdq": 2 * 24 * 6} | others | rules
     assert set(execution["book"]) == {"simulated"} and set(execution["symbol"]) == set(SYMBOLS)
     assert len(set(metrics["strategy"])) == 11 and np.isfinite(metrics[["arr", "asr", "mdd", "ddr"]]).all(axis=None)

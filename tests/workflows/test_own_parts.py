@@ -1,11 +1,13 @@
 """A user's own encoder, head, features, reward and executors, from the examples, and `hrpm evaluate`."""
 
+import functools
 import json
 import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import chex
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
@@ -72,6 +74,20 @@ def one_number(tape, side):
     return tape.step_volume
 
 
+def in_numpy(tape, side):
+    return np.asarray(tape.traded)
+
+
+def for_each_fill(step):
+    return -step.markout_bps / (step.taken + step.rested)
+
+
+class Normalised(nn.Module):
+    @nn.compact
+    def __call__(self, market, private):
+        return nn.BatchNorm(use_running_average=False)(market)
+
+
 def other_column(tape, side):
     return tape.extra["alpha"]
 
@@ -121,7 +137,7 @@ def trained(folder):
 def test_own_parts_are_trained_and_their_signal_is_earned(trained):
     settings, execution = trained
     markout = execution.groupby("executor")["markout_bps"].mean()
-    assert markout["bdq"] < markout["pegged"] - 0.2 and {"mine", "bdq_ensemble"} <= set(markout.index)
+    assert markout["bdq"] < markout["pegged"] - 0.2 and {"mine", "bdq_deployed"} <= set(markout.index)
     assert json.loads((settings.out / "deployment.json").read_text())["seeds"] == [0, 1]
     page = (settings.out / "report.html").read_text()
     assert "Deploy the network" in page and "your executor mine" in page and "by your own reward" in page
@@ -137,6 +153,9 @@ def test_they_are_resumed_from_the_settings_that_the_run_kept(trained):
     before = (settings.out / "executor.npz").read_bytes()
     again = api.pretrain(kept, {"mine": OnSignal(0)}).to_pandas()
     assert again.equals(execution) and (settings.out / "executor.npz").read_bytes() == before
+    assert api.pretrain(kept).to_pandas().query("executor == 'mine'")["markout_bps"].tolist() == (
+        execution.query("executor == 'mine'")["markout_bps"].tolist()
+    )
     with pytest.raises(api.UserError, match=r"made with execution\.encoder = examples"):
         api.pretrain(settings)
 
@@ -153,6 +172,18 @@ def test_they_are_deployed_and_so_is_any_rule(trained):
     assert first_order(api.load_executor(trained[0].out, "pegged")).order.limit_price in (50.10, 50.11)
     with pytest.raises(api.UserError, match="not a rule; they are pegged, passive"):
         api.load_executor(trained[0].out, "iceberg")
+    with pytest.raises(api.UserError, match="no bdq_rejected"):
+        api.load_executor(trained[0].out, "bdq_rejected")
+
+
+def test_rejected_networks_can_be_tried_live(trained, monkeypatch):
+    deployed = api.load_executor(trained[0].out).executor
+    monkeypatch.setattr("hrpm_jax.workflows.saved_executor.deployed_places", lambda curve: [])
+    assert api.load_executor(trained[0].out).columns == ()
+    rejected = api.load_executor(trained[0].out, "bdq_rejected")
+    assert rejected.columns == ("signal",)
+    chex.assert_trees_all_equal_shapes(rejected.executor.params, deployed.params)
+    assert rejected.executor.params["params"]["streams"]["kernel"].any(axis=(1, 2, 3)).all()
 
 
 def test_a_run_whose_code_has_changed_is_refused(trained, monkeypatch):
@@ -179,6 +210,7 @@ def test_evaluate_scores_other_books_and_leaves_out_days_that_were_trained_on(tr
         (["--out", str(settings.out)], "holds a run"),
         (["--out", str(tmp_path / "seen"), "--books", str(folder / "books"), "--split.end", "2015-01-20"], "every one"),
         (["--run", str(tmp_path)], "holds no executor"),
+        (["--run", str(tmp_path / "same")], "holds an evaluation"),
     ):
         assert main([*words, *more]) == 2 and message in capsys.readouterr().err
 
@@ -210,6 +242,10 @@ def test_a_run_of_format_1_is_evaluated_once_its_command_has_added_the_rules(fol
         ("features", f"{HERE}:log_signal", "not a finite number everywhere for books"),
         ("features", f"{HERE}:one_number", "must return an array of"),
         ("features", f"{HERE}:other_column", "alpha.*data.book_columns names signal"),
+        ("features", f"{HERE}:in_numpy", "failed .Tracer.*use jax.numpy"),
+        ("reward", f"{HERE}:for_each_fill", "not a finite number for a step with .* taken = 0, rested = 0"),
+        ("head", f"{HERE}:Normalised", "no batch statistics"),
+        ("features", "mine.py:signal", "leave out .py"),
         ("features", "nowhere:signal", "cannot be imported"),
         ("features", "os:system('ls')", "must name a function, with no arguments"),
         ("encoder", "os:system('ls')", "must name a subclass"),
@@ -246,10 +282,12 @@ def test_a_part_is_named_by_its_import_path_or_refused():
     assert OwnParts.of(api.settings(execution=paths).execution) == OwnParts(**PARTS)
     with pytest.raises(api.UserError, match="top level of a module"):
         import_path("reward", lambda step: 0)
+    with pytest.raises(api.UserError, match="wrapper of another function"):
+        import_path("reward", functools.wraps(reward)(lambda step: reward(step) - 1))
 
 
 @pytest.mark.slow
-def test_own_encoders_are_swept_with_either_learner(folder, tmp_path):
+def test_own_encoders_are_swept_with_either_learner(folder, tmp_path, monkeypatch):
     encoders = ["examples.gru_encoder:GruEncoder(width=4, lookback=2)", None]
     settings = override(
         settings_in(folder, tmp_path, updates=4, features="examples.column_feature:signal_features"),
@@ -258,6 +296,10 @@ def test_own_encoders_are_swept_with_either_learner(folder, tmp_path):
     assert [point.settings.execution.encoder for point in points_of(settings)][::2] == encoders
     rows = api.sweep(settings).to_pandas()
     assert len(rows) == 4 and rows["error"].isna().all() and np.isfinite(rows["test_markout_bps"]).all()
+    assert api.sweep(settings).to_pandas().equals(rows)
+    monkeypatch.setattr("examples.column_feature.signal_features", lambda tape, side: -signal_features(tape, side))
+    with pytest.raises(api.UserError, match="no longer computes"):
+        api.sweep(settings)
 
 
 @pytest.mark.slow

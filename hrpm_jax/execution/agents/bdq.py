@@ -14,12 +14,10 @@ from hrpm_jax.config import ExecutionSettings
 from hrpm_jax.execution.actions import Actions, Branches, Options, first_best, pick
 from hrpm_jax.execution.baselines import BySize, ByTick, Pegged, has_large_tick
 from hrpm_jax.execution.env import Child, Order
-from hrpm_jax.execution.features import MarketFeatures, private_features
+from hrpm_jax.execution.features import PRIVATE_FEATURES, MarketFeatures, private_features
 from hrpm_jax.execution.networks import BranchingNetwork, Encoder, Head
 from hrpm_jax.execution.own_parts import OwnParts, TapeLayout, sample_tape
 from hrpm_jax.market.tape import BUY, SELL, Book, Tape
-
-_PRIVATE_FEATURES = 14
 
 
 class Stock(NamedTuple):
@@ -95,7 +93,7 @@ class Policy:
         """Weights for one shared network, or for two a stock."""
         window = jnp.zeros((self.network.lookback, self.feature_count))
         keys = jax.random.split(key, models)
-        return jax.vmap(self.network.init, (0, None, None))(keys, window, jnp.zeros(_PRIVATE_FEATURES))
+        return jax.vmap(self.network.init, (0, None, None))(keys, window, jnp.zeros(PRIVATE_FEATURES))
 
     def windows(self, features: Float[Array, "step feature"]) -> Float[Array, "step lookback feature"]:
         """What the encoder is shown at each step. Before the open, the features are 0."""

@@ -118,7 +118,6 @@ class Counts(NamedTuple):
     deadline: Any
     stock: Any
     first: Any
-    last: Any
     step: Any
     remaining: Any
     working: Any
@@ -148,8 +147,9 @@ def _step(executor: Executor, terms: Terms, rows: Rows, floats: Array, whole: Ar
     counted = len(Counts._fields)
     counts, sent = Counts(*whole[:counted]), Sent(*floats[:_FLOATS], *whole[counted:])
     high, low, step_volume, step_volatility, cap = floats[_FLOATS:]
-    extra = dict(zip(terms.columns, rows.columns, strict=True)) or None
-    scalars = counts.first, counts.last, Wide(high, low), step_volume, step_volatility
+    columns = dict(zip(terms.columns, rows.columns, strict=True))
+    extra = {name: columns[name] for name in sorted(columns)} or None  # as a pytree has them in training
+    scalars = counts.first, jnp.int32(len(rows.mid) - 1), Wide(high, low), step_volume, step_volatility
     tape = Tape(rows.books(), None, None, rows.traded, *scalars, rows.profile, counts.stock, jnp.bool_(True), extra)  # type: ignore[arg-type]
 
     step, order = counts.step, Order(counts.quantity, counts.start, counts.deadline)

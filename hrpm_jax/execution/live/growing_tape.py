@@ -29,8 +29,8 @@ class GrowingTape:
     ) -> None:
         count = len(profile)
         self.rows = Rows.empty(levels, profile, columns)
-        self.first = self.step = self.last = -1
-        """The first snapshot, the latest, and the latest at which the market could trade."""
+        self.first = self.step = -1
+        """The first snapshot and the latest."""
         self.scale = Scale(name, 1.0, 1, 1 / lot)
         self.has_trades = False
         self._side, self._usual_volume = side, usual_lots * np.linspace(0, 1, count, dtype=np.float32)
@@ -130,7 +130,6 @@ class GrowingTape:
         self._convert(self.scale, since, self._shown[new], self._tradable[new], trades if self.has_trades else None)
 
         self.step, self._range, self._has_fractions = step, (lowest, highest), has_fractions
-        self.last = step if tradable else step - 1 if self._tradable[since] else self.last
         self._narrow = step if is_narrow(bids[0], asks[0]) else self._narrow
         self._fitting |= prices
         return True
@@ -145,7 +144,7 @@ class GrowingTape:
 
         self._shown[known], self._tradable[known] = shown, tradable
         self.first, self.scale, self.has_trades = first, scale, trades is not None
-        self.step, self.last = step, first + int(day.tradable_rows.max(initial=0))
+        self.step = step
         prices = self._quotes[known, 0::2]
         narrow = np.flatnonzero(is_narrow(*prices[:, :, 0].T))
         self._narrow = first + int(narrow[-1]) if len(narrow) else None

@@ -73,8 +73,14 @@ class LiveExecutor:
         With `book_includes_order`, this order's own resting shares are taken out of each book that it is shown.
         """
         deadline, lots = self.steps if deadline is None else deadline, self.lots(quantity)
-        if side not in ("buy", "sell") or not (lots and 0 < daily_volume < np.inf and 0 < daily_volatility < 1):
-            raise DataError("an order is a buy or a sell of a lot or more, with a volume and a volatility below 1")
+        for is_sound, fault in (
+            (side in ("buy", "sell"), f'side must be "buy" or "sell", not {side!r}'),
+            (lots, "quantity must be a lot or more"),
+            (0 < daily_volume < np.inf, f"daily_volume must be a positive number of shares, not {daily_volume}"),
+            (0 < daily_volatility < 1, f"daily_volatility must be a fraction such as 0.015, not {daily_volatility}"),
+        ):
+            if not is_sound:
+                raise DataError(fault)
         if not 0 <= (start or 0) < deadline <= self.steps or deadline % 1 or (start or 0) % 1:
             raise DataError(f"the start must come before the deadline, within the session's {self.steps} whole steps")
         if self.symbols and symbol not in self.symbols:
@@ -205,9 +211,11 @@ class LiveOrder:
         """Ask the executor. Returns the lots that were working, and the carry, before its answer."""
         owner, tape, sent = self.owner, self._tape, self._sent
         step, left, unit = self.deadline - steps_left, owner.lots(remaining), tape.scale.unit
-        if not tape.step < step <= self.deadline or step % 1 or left > self.lots:
-            most = self.deadline - tape.step - 1
-            raise DataError(f"steps_left must be a whole number from 0 to {most}, and remaining within the order")
+        if not tape.step < step <= self.deadline or step % 1:
+            decided = "This step has been decided already: " * (0 <= step <= tape.step)
+            raise DataError(f"{decided}steps_left must be a whole number from 0 to {self.deadline - tape.step - 1}")
+        if left > self.lots:
+            raise DataError(f"remaining is {remaining}, which is more than the whole order")
         if owner.max_participation and tape.has_trades and trades is None:
             raise DataError("execution.max_participation has been counting the market's trades, so they must be given")
         working = sent.lots - min(max(self._left - left - sent.taken, 0), sent.lots)
@@ -225,7 +233,7 @@ class LiveOrder:
         )
         order = self._sign, self.lots, start, self.deadline, self._stock
         bound = tape.queue_bound(sent.price) if sent.lots and owner.keep_queue else 0
-        counts = Counts(*order, tape.first, tape.last, step, left, working, bound)
+        counts = Counts(*order, tape.first, step, left, working, bound)
         figures = [value.high, value.low, *trailing, owner.max_participation or 0.0]
         self._sent = decision.ask(*self._program, tape.rows, counts, figures, sent)
         self.start, self._left = start, left
