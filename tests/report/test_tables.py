@@ -50,7 +50,7 @@ def test_each_horizon_reads_its_own_column():
 def test_risk_is_that_of_single_orders_and_not_of_the_sides_together():
     table = changed(execution(COSTS, days=1, stocks=1, sizes=[0.01]), "bdq", "shortfall_bps", lambda cost: 3 * cost)
     # bdq has 33 and -27 for each seed, and pegged has 15 and -5.
-    assert tables.risk_table(compared(table)).rows == [["bdq", "34.6", "33.0"], ["pegged", "14.1", "14.0"]]
+    assert tables.risk_table(compared(table)).rows == [["bdq", "42.4", "33.0"], ["pegged", "14.1", "14.0"]]
 
 
 def test_messages_are_for_an_order_and_for_a_fill():
