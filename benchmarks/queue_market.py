@@ -63,18 +63,20 @@ SETTINGS = override(optimum.SETTINGS, {"execution": {"sizes": [SIZE], "band": BA
 THOROUGH = {
     "grid_points": 10,
     "grid_places": 3,
-    "grid_samples": 4,
+    "grid_samples": 2,
     "grid_lookahead": 4,
+    "grid_burn_in": 6,
+    "history": 1,
     "n_prices": 4,
     "n_quantities": 9,
     "largest_multiple": 8,
     "head_width": 64,
-    "windows": 16,
-    "updates": 9000,
+    "windows": 32,
+    "updates": 7000,
     "weight_decay": 0,
     "exact_mark_minutes": 0.5,
 }
-"""The grid learner's settings for coming near the optimum. A training takes about twelve minutes on one core."""
+"""The grid learner's settings for coming near the optimum. A training takes about a quarter of an hour on one core."""
 SCHEDULE = Schedule.of(SETTINGS.execution)
 
 _SLACK = int(BAND * QUANTITY)
@@ -280,7 +282,7 @@ def place_blind(signal):
     return min(candidates, key=lambda executor: trial(executor, tapes)[0].mean())
 
 
-def learned(signal, days=20_000, learner="grid", settings=SETTINGS, **execution):
+def learned(signal, days=60_000, learner="grid", settings=SETTINGS, **execution):
     """Trained on orders of the one size that is judged."""
     settings = override(settings, {"execution": {"sizes": [SIZE], **execution}})
     training_set = TrainingSet.of(settings, market(days, signal, 0), market(days // 4, signal, 1), PARAMS, 1)
@@ -303,11 +305,11 @@ class Verdict(NamedTuple):
 
 @cache
 def _unseen(signal, days):
-    tapes = market(days, signal, 2)
+    tapes = market(days, signal, 3)  # `THOROUGH` was chosen on the days of seed 2
     return tapes, *(np.asarray(trial(each, tapes, PARAMS)[0]) for each in (pegged(signal), solve(signal)[1]))
 
 
-def judge(executor, signal, days=20_000, params=PARAMS):
+def judge(executor, signal, days=100_000, params=PARAMS):
     """On unseen days. `params` apply to this executor alone."""
     tapes, rule, best = _unseen(signal, days)
     own, on_the_lean = jax.device_get(trial(executor, tapes, params))

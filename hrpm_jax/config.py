@@ -334,6 +334,8 @@ class ExecutionSettings(_Section):
     """Private states drawn at each step, at which every action gets a target."""
     grid_lookahead: Annotated[int, Field(ge=0, le=8)] = 0
     """Steps for which a target follows the policy before it reads the grid. Each makes it more exact, and slower."""
+    grid_burn_in: Annotated[int, Field(ge=0, le=64)] = 0
+    """Steps for which the policy works each drawn state first, so that it trains on states that it really meets."""
     discount: Fraction = 1.0
     """Discount per step. At 1, costs add up."""
     mark_minutes: Positive = 5.0

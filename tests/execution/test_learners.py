@@ -77,7 +77,7 @@ def test_with_no_signal_none_is_found():
 @pytest.mark.slow
 @pytest.mark.parametrize("signal", [True, False])
 def test_with_a_queue_the_grid_learner_beats_the_rule_only_where_that_can_be_done(signal):
-    quick = queue_market.THOROUGH | {"grid_lookahead": 0, "updates": 1000}
+    quick = queue_market.THOROUGH | {"grid_lookahead": 0, "windows": 16, "updates": 1000}
     verdict = queue_market.judge(queue_market.learned(signal, days=8000, **quick), signal, days=5000)
     if signal:
         assert verdict.share > 0.5

@@ -27,10 +27,16 @@ def per_message(outcome):
     return -outcome.markout_bps - 10 * outcome.messages
 
 
-@jax.jit(static_argnums=2)
-@jax.numpy_rank_promotion("allow")
-def solved(training_set, to_go, lookahead):
-    """Ten lots are to be bought in two steps. All of them rest at the touch, behind 70 of its 100."""
+def two_steps(**execution):
+    """The mid stays at 100, so a lot that rests gains 1 and one that crosses pays 1. 75 and then 80 lots are sold."""
+    levels = [(99, 100), (98, 100), (97, 100)], [(101, 100), (102, 100), (103, 100)]
+    tapes = stacked(tape([step(*levels, [(99, sold)]) for sold in (75, 80, 0)]))
+    settings = settings_with(execution={"band": 1, "n_quantities": 3, "largest_multiple": 2, **execution})
+    return TrainingSet.of(settings, tapes, tapes, params(2), 1)
+
+
+def waiting(training_set, ahead):
+    """Ten lots are to be bought in two steps. At each, all of them rest at the touch, behind `ahead` of its 100."""
     policy, batch = training_set.policy, jax.tree.map(lambda field: field[0], training_set.batch)
     window = GridWindow.of(training_set, EpisodeSpec(0, 0, Order(jnp.float32(10), 0, 2)), batch, 11, 2)
     weights = jax.tree.map(lambda field: field[0], policy.init(jax.random.PRNGKey(0), 1))
@@ -38,17 +44,20 @@ def solved(training_set, to_go, lookahead):
     streams, crossing = weights["params"]["streams"], 1 + sum(policy.actions.counts[:2])
     streams["bias"] = streams["bias"].at[1 + KEEP].set(1).at[crossing + FOLLOW].set(-1)
     head = partial(policy.head, weights, policy.encode(weights, window.inputs))
-    left, *resting = (jnp.full((1, 3), each, jnp.float32) for each in (10, 99, 10, 70, 0, 70))
-    targets = window.targets(left, window.choose(head, left, Resting(*resting)), to_go, [head] * lookahead)
+    left, *resting = (jnp.full((1, 3), each, jnp.float32) for each in (10, 99, 10, ahead, 0, ahead))
+    return window, head, (left, Resting(*resting))
+
+
+@jax.jit(static_argnums=2)
+@jax.numpy_rank_promotion("allow")
+def solved(training_set, to_go, lookahead):
+    window, head, (left, resting) = waiting(training_set, 70)
+    targets = window.targets(left, window.choose(head, left, resting), to_go, [head] * lookahead)
     return window.greedy_costs(head), jax.tree.map(lambda field: field[..., 0, 0], targets)
 
 
 def solve(to_go, lookahead=0, **execution):
-    """The mid stays at 100, so a lot that rests gains 1 and one that crosses pays 1. 75 and then 80 lots are sold."""
-    levels = [(99, 100), (98, 100), (97, 100)], [(101, 100), (102, 100), (103, 100)]
-    tapes = stacked(tape([step(*levels, [(99, sold)]) for sold in (75, 80, 0)]))
-    settings = settings_with(execution={"band": 1, "n_quantities": 3, "largest_multiple": 2, **execution})
-    return solved(TrainingSet.of(settings, tapes, tapes, params(2), 1), to_go, lookahead)
+    return solved(two_steps(**execution), to_go, lookahead)
 
 
 def lots_left_less_a_place():
@@ -87,6 +96,22 @@ def test_the_cost_to_go_is_the_greedy_policys_and_knows_its_place():
 def test_a_lookahead_follows_the_policy_instead_of_reading_the_grid():
     _, targets = solve(lots_left_less_a_place(), lookahead=1)
     assert targets.advantages.resting_price[KEEP] == pytest.approx(10 - (-5 - 5))
+
+
+@pytest.mark.parametrize(
+    ("steps", "left", "ahead"),
+    [(0, [10, 10, 10], [90, 90, 90]), (1, [10, 10, 10], [90, 15, 10]), (2, [10, 10, 0], [90, 15])],
+)
+def test_a_burn_in_gives_the_states_that_the_policy_comes_to(steps, left, ahead):
+    @jax.jit
+    @jax.numpy_rank_promotion("allow")
+    def burnt_in(training_set):
+        window, head, drawn = waiting(training_set, 90)
+        return window.burnt_in(head, drawn, steps)
+
+    remaining, resting = burnt_in(two_steps())
+    assert remaining[0].tolist() == resting.size[0].tolist() == left
+    assert resting.ahead[resting.size > 0].tolist() == ahead
 
 
 def test_the_users_reward_sets_the_targets():

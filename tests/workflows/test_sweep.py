@@ -81,9 +81,12 @@ def test_a_clear_winner_is_named_with_those_that_cannot_be_told_from_it(tmp_path
     assert "These cannot be told from it: portfolio.eta = " in capsys.readouterr().out
 
     # The first format's points have no trials, so they are scored again.
+    # That release had fewer settings, so its executor's folder has another name.
     path = out / "points" / "1.parquet"
     pd.read_parquet(path).drop(columns=["trial_scores", "trial_days"]).to_parquet(path)
+    renamed = next((out / "executors").iterdir()).rename(out / "executors" / "earlier")
     pd.testing.assert_frame_equal(api.sweep(settings).to_pandas(), table)
+    assert list(renamed.parent.iterdir()) == [renamed]
 
 
 def test_a_points_first_updates_match_a_single_runs(etas, tmp_path):

@@ -64,6 +64,7 @@ class GridLearner:
     """In each queue. It is 0 where orders last one step."""
     samples: int = struct.field(pytree_node=False)
     lookahead: int = struct.field(pytree_node=False)
+    burn_in: int = struct.field(pytree_node=False)
     in_flight: int = struct.field(pytree_node=False, default=1)
     """Windows worked on at once."""
 
@@ -78,6 +79,7 @@ class GridLearner:
             settings.grid_places * params.keep_queue,
             settings.grid_samples,
             settings.grid_lookahead,
+            settings.grid_burn_in,
         )
         learner = GridLearner(training_set, adam, settings.windows, *shape)
         what = f"one window of {params.span:,} steps by {settings.grid_points} execution.grid_points"
@@ -146,7 +148,7 @@ class GridLearner:
         for _ in range(self.lookahead):
             markets.append(following(markets[-1].T).T)
         head, *later_heads = (partial(policy.head, held, own) for own in markets)
-        remaining, resting = window.draw_states(key, self.samples)
+        remaining, resting = window.burnt_in(head, window.draw_states(key, self.samples), self.burn_in)
         choice = window.choose(partial(policy.head, params, market), remaining, resting)
         targets = window.targets(remaining, jax.lax.stop_gradient(choice), window.greedy_costs(head), later_heads)
         return jnp.where(targets.counted, state_losses(choice, targets), 0).sum() / targets.counted.sum().clip(1)

@@ -114,6 +114,18 @@ class GridWindow(NamedTuple):
         resting = Resting(price, size, ahead, added, jnp.floor(ahead + (back - ahead) * gap))
         return self.training_set.execution_params.barrier((left, resting))
 
+    def burnt_in(self, head: Head, drawn: tuple[Array, Resting], steps: int) -> tuple[Array, Resting]:
+        """The states that the greedy policy comes to from those drawn `steps` earlier, or at the order's start."""
+
+        def advance(_: Array, states: tuple[Array, Resting]) -> tuple[Array, Resting]:
+            choice = self.choose(head, *states)
+            _, left, resting = self._attempt(*states, choice.child(choice.greedy))
+            left, resting = jax.tree.map(partial(jnp.roll, shift=1, axis=-1), (left, resting))
+            has_begun = self.now.step > self.order.start
+            return jax.tree.map(partial(jnp.where, has_begun), (left, in_view(resting, self.now.book)), states)
+
+        return jax.lax.fori_loop(0, steps, advance, drawn) if steps else drawn
+
     def targets(
         self, remaining: Array, choice: Choice, to_go: Float[Array, "point slot step"], later_heads: Sequence[Head] = ()
     ) -> Targets:
