@@ -1,24 +1,22 @@
-# Needs Python 3.11 or later and make. uv goes into .tools and installs the lock file into .venv.
+# Needs Python and make. uv goes into .tools, and installs the lock file into .venv on the Python of .python-version.
 PYTHON ?= python3
-VENV ?= .venv
-BIN := $(VENV)/bin
-SYNC = UV_PROJECT_ENVIRONMENT=$(VENV) .tools/bin/uv sync --locked --inexact \
-	--python "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+BIN := .venv/bin
+SYNC := .tools/bin/uv sync --locked --inexact
 
 .PHONY: setup peers run test test-slow test-install lint bench
 
-setup: $(VENV)/installed
+setup: .venv/installed
 
 .tools/bin/uv:
 	$(PYTHON) -m venv .tools
-	.tools/bin/python -m pip install --quiet "uv>=0.10"
+	.tools/bin/python -m pip install --quiet "uv>=0.14"
 
-$(VENV)/installed: pyproject.toml uv.lock | .tools/bin/uv
+.venv/installed: pyproject.toml uv.lock .python-version | .tools/bin/uv
 	$(SYNC)
 	touch $@
 
 peers: setup
-	$(SYNC) --group peers
+	$(SYNC) --no-dev --group peers
 
 run: setup
 	$(BIN)/hrpm run --out runs/builtin

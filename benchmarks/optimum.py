@@ -166,7 +166,8 @@ if __name__ == "__main__":
         executors = {"optimum": optimal, "twap": Twap(), **{name: tuned(drift)[name] for name in ("passive", "pegged")}}
         executors |= {name: learned(name, drift) for name in ("grid", "replay")}
         rows = [
-            [name, *map(format, judge(executor, drift), (".3f", ".1%", ".1%"))] for name, executor in executors.items()
+            [name, *map(format, judge(executor, drift), (".3f", ".1%", ".1%"), strict=True)]
+            for name, executor in executors.items()
         ]
         title = f"Generated market with a drift of {drift}. The optimum's expected markout is {exact:.3f}."
         show_table(title, ["executor", "markout", "share of the best saving", "taken on the lean"], rows)

@@ -340,5 +340,8 @@ if __name__ == "__main__":
         show_table(
             f"Queue market with {'a' if signal else 'no'} signal. The optimum's expected markout is {exact:.4f}.",
             ["executor", "markout", "saving", "error", "share of the best", "taken on the lean", "shown on the lean"],
-            [[name, *map(_cell, verdict, 3 * [".4f"] + 3 * [".1%"])] for name, verdict in verdicts.items()],
+            [
+                [name, *map(_cell, verdict, 3 * [".4f"] + 3 * [".1%"], strict=True)]
+                for name, verdict in verdicts.items()
+            ],
         )

@@ -33,7 +33,7 @@ def episode(env, network, params, key):
     def step(carried, key):
         state, observation = carried
         branches, value = network.apply(params, observation)
-        action = jnp.stack(list(map(jax.random.categorical, jax.random.split(key), branches)))
+        action = jnp.stack(list(map(jax.random.categorical, jax.random.split(key), branches, strict=True)))
         *after, reward, done = env.step(state, action)
         return tuple(after), ((observation, action, log_odds(branches, action), value), ~state.done, reward, done)
 

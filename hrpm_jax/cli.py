@@ -1,7 +1,5 @@
 """The command line: arguments in, exit status out. It imports nothing slow until it can answer Ctrl-C."""
 
-from __future__ import annotations
-
 import gc
 import os
 import sys

@@ -19,7 +19,7 @@ def repair_when_read() -> None:
         from jax._src import compilation_cache
 
         read = compilation_cache.get_executable_and_time
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         return
 
     def read_or_delete(cache_key: str, *arguments: Any, **options: Any) -> Any:

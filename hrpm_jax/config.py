@@ -10,7 +10,7 @@ import zoneinfo
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -515,7 +515,6 @@ class OrdersSettings(_Section):
     """The largest order, as a share of the stock's usual daily volume. None is the run's market.max_participation."""
 
 
-Checked = TypeVar("Checked", Settings, DataSettings, OrdersSettings)
 _ADAPTER = TypeAdapter(Settings)
 
 
@@ -533,7 +532,9 @@ def override(settings: Settings, changes: Mapping[str, Any], source: str = "") -
     return _validate(_ADAPTER, merged, source)
 
 
-def _validate(adapter: TypeAdapter[Checked], values: Any, source: str = "") -> Checked:
+def _validate[Checked: (Settings, DataSettings, OrdersSettings)](
+    adapter: TypeAdapter[Checked], values: Any, source: str = ""
+) -> Checked:
     try:
         return adapter.validate_python(values)
     except ValidationError as error:
@@ -541,7 +542,7 @@ def _validate(adapter: TypeAdapter[Checked], values: Any, source: str = "") -> C
         raise SettingsError(f"{source}: {problems}" if source else problems) from None
 
 
-def checked(settings: Checked) -> Checked:
+def checked[Checked: (Settings, DataSettings, OrdersSettings)](settings: Checked) -> Checked:
     """The same settings, or a `SettingsError` that names each one out of range."""
     adapter: Any = _ADAPTER if isinstance(settings, Settings) else TypeAdapter(type(settings))
     return _validate(adapter, dataclasses.asdict(settings))

@@ -45,7 +45,7 @@ def memory_bytes() -> float:
 def _host_bytes() -> float:
     try:
         pages, page_bytes = os.sysconf("SC_PHYS_PAGES"), os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
+    except AttributeError, ValueError, OSError:
         return _ASSUMED_HOST_BYTES
     return pages * page_bytes if pages > 0 else _ASSUMED_HOST_BYTES
 

@@ -40,7 +40,7 @@ class Arena:
     """Days from one decision to the next."""
 
     @staticmethod
-    def of(settings: PortfolioSettings, history: History, broker: CurveBroker, split: Split) -> "Arena":
+    def of(settings: PortfolioSettings, history: History, broker: CurveBroker, split: Split) -> Arena:
         first, end = jnp.int32(split.train.start + settings.window_days - 1), jnp.int32(split.train.stop)
         capital = Wide.from_host(settings.capital)
         return Arena(history, broker, capital, first, end, len(split.validation), settings.period)

@@ -42,7 +42,7 @@ class Schedule(NamedTuple):
     def trading_days(self) -> np.ndarray:
         return np.union1d(np.array(self.decisions) + 1, self.later_days).astype(int)
 
-    def waiting_for(self, closed: np.ndarray) -> "Schedule":
+    def waiting_for(self, closed: np.ndarray) -> Schedule:
         """With each stock's next day, within the period, where [day, stock] `closed` has it shut after a decision."""
         later = set()
         for decision in self.decisions:
@@ -137,7 +137,7 @@ def run_periods(
 
         weights = jnp.split(jax.vmap(weights_at, (None, 0, None))(bars, portfolios, decision), ends[:-1])
         current, first = jax.tree.map(lambda field: field[fold], allocators), day == decision + 1
-        decided, *own = zip(*map(jax.vmap(decide), current, memories, weights), strict=True)
+        decided, *own = zip(*map(jax.vmap(decide), current, memories, weights, strict=True), strict=True)
         targets, cut = map(jnp.concatenate, own)
         orders = jax.vmap(orders_at, (None, 0, None, 0))(history, portfolios, decision, targets)
         memories, orders = jax.tree.map(partial(jnp.where, first), (list(decided), orders), (memories, waiting))

@@ -192,13 +192,13 @@ class CurveBroker(_AtTheOpen):
     """The middle of the trading window, as a share of the session."""
 
     @staticmethod
-    def measure(executor: Executor, tapes: Tape, params: ExecutionParams, count: int | None = None) -> "CurveBroker":
+    def measure(executor: Executor, tapes: Tape, params: ExecutionParams, count: int | None = None) -> CurveBroker:
         """On the first `count` tapes, by default all."""
         costs = np.asarray(_in_volatilities(executor, tapes, params))[:count].mean(axis=0)
         return CurveBroker.fitted(costs, (params.opening + params.span / 2) / tapes.steps)
 
     @staticmethod
-    def fitted(costs: np.ndarray, midpoint: Array) -> "CurveBroker":
+    def fitted(costs: np.ndarray, midpoint: Array) -> CurveBroker:
         """The curve nearest to mean [side, size] costs that serves both sides, never falls and is not negative.
 
         The means are noisy, and a market that rose on the days measured makes every purchase seem a gain.
@@ -209,7 +209,7 @@ class CurveBroker(_AtTheOpen):
         return CurveBroker(jnp.asarray(np.stack([curve] * len(SIDES)), jnp.float32), midpoint)
 
     @staticmethod
-    def costless() -> "CurveBroker":
+    def costless() -> CurveBroker:
         return CurveBroker(jnp.zeros((len(SIDES), len(CURVE_SIZES))), jnp.float32(0.5))
 
     def expected_prices(self, history: History, day: Array) -> Float[Array, " stock"]:

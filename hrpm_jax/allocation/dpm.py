@@ -51,7 +51,7 @@ class Dpm:
     """An update's stretches, and the periods in each."""
 
     @staticmethod
-    def of(settings: Settings, arena: Arena) -> "Dpm":
+    def of(settings: Settings, arena: Arena) -> Dpm:
         own = settings.dpm
         adam = Adam.of(own.learning_rate, own.weight_decay, own.updates)
         return Dpm(arena, adam, own.window_days, (own.episodes, arena.periods_up_to(own.periods)))

@@ -97,7 +97,7 @@ class DuelingDqn:
     episodes: int = struct.field(pytree_node=False)
 
     @staticmethod
-    def of(settings: Settings, arena: Arena) -> "DuelingDqn":
+    def of(settings: Settings, arena: Arena) -> DuelingDqn:
         own = settings.dueling_dqn
         leads, costs = _payoffs(arena)
         return DuelingDqn(

@@ -77,7 +77,7 @@ class Reinforce:
     """Episodes worked on at once."""
 
     @staticmethod
-    def of(settings: Settings, arena: Arena) -> "Reinforce":
+    def of(settings: Settings, arena: Arena) -> Reinforce:
         own = settings.portfolio
         shape = own.episodes, own.samples, arena.periods_up_to(own.periods)
         devices.require(_KEY_BYTES * math.prod(shape), "portfolio.episodes by portfolio.samples by portfolio.periods")

@@ -113,7 +113,7 @@ class Actions:
     n_prices: int = struct.field(pytree_node=False)
 
     @staticmethod
-    def of(settings: ExecutionSettings) -> "Actions":
+    def of(settings: ExecutionSettings) -> Actions:
         paces = np.append(0, np.geomspace(1, settings.largest_multiple, settings.n_quantities - 1))
         return Actions(jnp.asarray(np.float32(paces)), Schedule.of(settings), settings.n_prices)
 

@@ -46,7 +46,7 @@ class ExecutionParams:
     """`OTHER_MARKOUT_SECONDS` in steps."""
 
     @staticmethod
-    def of(settings: Settings, history: History) -> "ExecutionParams":
+    def of(settings: Settings, history: History) -> ExecutionParams:
         execution, market = settings.execution, settings.market
         opening = round(execution.window_start_minutes * 60 / settings.data.step_seconds)
         span = (

@@ -91,7 +91,7 @@ class OrderEnv:
 
     def executor(
         self, policy: Callable[..., Any], params: Any = None, *, sees_book: bool = False, on_host: bool = False
-    ) -> "PolicyExecutor":
+    ) -> PolicyExecutor:
         """A policy that was trained on this environment, as an `Executor`.
 
         Args:

@@ -38,7 +38,7 @@ class OwnParts(NamedTuple):
     reward: Reward | None
 
     @staticmethod
-    def of(settings: ExecutionSettings) -> "OwnParts":
+    def of(settings: ExecutionSettings) -> OwnParts:
         paths = {name: getattr(settings, name) for name in OwnParts._fields}
         return OwnParts(**{name: path and _imported(name, path) for name, path in paths.items()})
 
@@ -67,7 +67,7 @@ def import_path(name: str, part: Any) -> str:
 def _leads_to(path: str, source: Any) -> bool:
     try:
         return pkgutil.resolve_name(path) is source
-    except (ImportError, AttributeError, ValueError):
+    except ImportError, AttributeError, ValueError:
         return False
 
 

@@ -37,7 +37,7 @@ class Schedule:
     """Almgren and Chriss's kappa T: the root of the risk aversion."""
 
     @staticmethod
-    def of(settings: ExecutionSettings) -> "Schedule":
+    def of(settings: ExecutionSettings) -> Schedule:
         return Schedule(
             *(jnp.asarray(np.float32(each)) for each in (settings.band, max(settings.risk_aversion**0.5, 1e-3)))
         )

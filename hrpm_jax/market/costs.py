@@ -24,7 +24,7 @@ class CostModel(NamedTuple):
     same_day_sales: Bool[Array, ""]
 
     @staticmethod
-    def of(settings: Settings, days_a_year: int = USUAL_DAYS_A_YEAR) -> "CostModel":
+    def of(settings: Settings, days_a_year: int = USUAL_DAYS_A_YEAR) -> CostModel:
         market = settings.market
         return CostModel(
             Wide.from_host(market.commission),

@@ -37,7 +37,7 @@ class Resting(NamedTuple):
     """Others' lots in front of that one."""
 
     @staticmethod
-    def nothing(like: Num[Array, ""]) -> "Resting":
+    def nothing(like: Num[Array, ""]) -> Resting:
         none = jnp.zeros_like(like)
         return Resting(none.astype(jnp.float32), none, none, none, none)
 

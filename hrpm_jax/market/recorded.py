@@ -88,7 +88,7 @@ class Scale(NamedTuple):
     lots_per_size: float
 
     @staticmethod
-    def of(name: str, quotes: np.ndarray, unit: float, lots_per_size: float) -> "Scale":
+    def of(name: str, quotes: np.ndarray, unit: float, lots_per_size: float) -> Scale:
         prices = np.rint(quotes[:, 0::2] / unit).astype(np.int64)
         return Scale(name, unit, int(np.gcd.reduce(prices, axis=None)), lots_per_size)
 
@@ -175,7 +175,7 @@ def to_books(day: BookDay, unit: float, lots_per_size: float, snapshots: int, le
     rows, recorded = places.clip(0, len(quotes) - 1), (places >= 0)[:, None]
 
     def laid_out(price: Any, size: Any, there: Any = True) -> Levels:
-        return Levels(np.float32(price[rows] * there), np.int32(size[rows] * there))  # type: ignore[arg-type]
+        return Levels(np.float32(price[rows] * there), np.int32(size[rows] * there))
 
     marks: Any = np.float32(shown.mid[rows]), np.float32(shown.tick[rows])
     books = Book(marks[0], marks[1], laid_out(*shown.bids), laid_out(*shown.asks))

@@ -22,7 +22,7 @@ class Recordings:
 
     def stacked(self, days: np.ndarray, stocks: np.ndarray) -> Tape:
         """The tapes of these stock-days, as NumPy arrays."""
-        return jax.tree.map(lambda *fields: np.stack(fields), *map(self._tape, days, stocks))
+        return jax.tree.map(lambda *fields: np.stack(fields), *map(self._tape, days, stocks, strict=True))
 
     def onto(self, history: History, days: np.ndarray, stocks: np.ndarray, room: int = 1) -> History:
         """The history with these stock-days' tapes, and no others. Stacks of one `room` share compiled programs."""

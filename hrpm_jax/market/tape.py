@@ -37,7 +37,7 @@ class Book(NamedTuple):
     bought: Any = None
     """The same for `Flow.bought`."""
 
-    def mirrored(self) -> "Book":
+    def mirrored(self) -> Book:
         return Book(-self.mid, self.tick, *map(_negated, (self.asks, self.bids, self.bought, self.sold)))
 
 
@@ -56,14 +56,14 @@ class Flow(NamedTuple):
     next_ask: Levels
 
     @staticmethod
-    def of(books: Book, sold: Levels, bought: Levels, bid_queue: Any, ask_queue: Any) -> "Flow":
+    def of(books: Book, sold: Levels, bought: Levels, bid_queue: Any, ask_queue: Any) -> Flow:
         """For a day's books, whose last two axes are the step and the level."""
         steps = books.mid.shape[-1]
         later = np.minimum(np.arange(1, steps + 1), steps - 1)
         next_bid, next_ask = jax.tree.map(lambda field: field[..., :1][..., later, :], (books.bids, books.asks))
         return Flow(sold, bought, bid_queue, ask_queue, next_bid, next_ask)
 
-    def mirrored(self) -> "Flow":
+    def mirrored(self) -> Flow:
         sold, bought, next_bid, next_ask = map(_negated, (self.bought, self.sold, self.next_ask, self.next_bid))
         return Flow(sold, bought, self.ask_queue, self.bid_queue, next_bid, next_ask)
 
@@ -107,7 +107,7 @@ class Tape(NamedTuple):
     def steps(self) -> int:
         return self.profile.shape[-1] - 1
 
-    def only(self, *kept: str) -> "Tape":
+    def only(self, *kept: str) -> Tape:
         """The tape without its arrays over steps, other than those that are named."""
         over_steps = {"books", "flow", "arrival", "traded", "profile", "extra"}
         dropped: dict[str, Any] = dict.fromkeys(over_steps - set(kept))

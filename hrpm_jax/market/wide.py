@@ -20,13 +20,13 @@ class Wide:
     low: Array
 
     @staticmethod
-    def from_host(values: Any) -> "Wide":
+    def from_host(values: Any) -> Wide:
         values = np.asarray(values, np.float64)
         high = values.astype(np.float32)
         return Wide(jnp.asarray(high), jnp.asarray((values - high).astype(np.float32)))
 
     @staticmethod
-    def of(values: "Wide | ArrayLike") -> "Wide":
+    def of(values: "Wide | ArrayLike") -> Wide:
         """A float32 or int32 array, exactly."""
         if isinstance(values, Wide):
             return values
@@ -39,21 +39,21 @@ class Wide:
     def to_host(self) -> np.ndarray:
         return np.asarray(self.high, np.float64) + np.asarray(self.low, np.float64)
 
-    def __getitem__(self, index: Any) -> "Wide":
+    def __getitem__(self, index: Any) -> Wide:
         return Wide(self.high[index], self.low[index])
 
-    def __neg__(self) -> "Wide":
+    def __neg__(self) -> Wide:
         return Wide(-self.high, -self.low)
 
-    def __add__(self, other: "Wide | ArrayLike") -> "Wide":
+    def __add__(self, other: "Wide | ArrayLike") -> Wide:
         other = Wide.of(other)
         total = _exact_sum(self.high, other.high)
         return _exact_sum(total.high, total.low + (self.low + other.low))
 
-    def __sub__(self, other: "Wide | ArrayLike") -> "Wide":
+    def __sub__(self, other: "Wide | ArrayLike") -> Wide:
         return self + -Wide.of(other)
 
-    def __mul__(self, other: "Wide | ArrayLike") -> "Wide":
+    def __mul__(self, other: "Wide | ArrayLike") -> Wide:
         other = Wide.of(other)
         (a, b), (c, d) = _halves(self.high), _halves(other.high)
         # Products of halves are exact, so a compiler that fuses a multiply with an add changes nothing.
@@ -62,7 +62,7 @@ class Wide:
         rest = total.low + middle.low + b * d + (self.high * other.low + self.low * other.high)
         return _exact_sum(total.high, rest)
 
-    def sum(self) -> "Wide":
+    def sum(self) -> Wide:
         """The total of a vector."""
         return jax.lax.reduce(self, Wide(jnp.float32(0), jnp.float32(0)), Wide.__add__, (0,))
 

@@ -27,7 +27,7 @@ class Comparison(NamedTuple):
     rule: str
 
     @staticmethod
-    def of(scores: Scores, deployment: dict[str, Any] | None, days: str = "test") -> "Comparison":
+    def of(scores: Scores, deployment: dict[str, Any] | None, days: str = "test") -> Comparison:
         """The network is the one that the decision was about. `bdq` is diluted by any seeds that are the rule."""
         network = next(name for name in ("bdq_deployed", "bdq_rejected", "bdq") if name in scores.executors)
         return Comparison(scores, deployment, days, network, "pegged" if deployment else _best_rule(scores))

@@ -23,7 +23,7 @@ class Scores(NamedTuple):
     """By executor and column, as [seed, order]."""
 
     @staticmethod
-    def of(execution: pa.Table) -> "Scores":
+    def of(execution: pa.Table) -> Scores:
         codes, values = {}, {}
         for name in set(_LABELS) & set(execution.column_names):
             encoded = execution[name].combine_chunks().dictionary_encode()
@@ -78,7 +78,7 @@ class Scores(NamedTuple):
     def saving(self, executor: str, reference: str, column: str = MARKOUT) -> Estimate:
         return mean_by_days(self.savings(executor, reference, column), self.orders["date"])
 
-    def only(self, orders: np.ndarray) -> "Scores":
+    def only(self, orders: np.ndarray) -> Scores:
         return Scores(
             {name: values[orders] for name, values in self.orders.items()},
             {
@@ -87,7 +87,7 @@ class Scores(NamedTuple):
             },
         )
 
-    def of_executors(self, *executors: str) -> "Scores":
+    def of_executors(self, *executors: str) -> Scores:
         return Scores(self.orders, {name: self.results[name] for name in executors})
 
     def by(self, key: str) -> dict:

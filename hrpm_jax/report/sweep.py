@@ -35,7 +35,7 @@ class _Results(NamedTuple):
     """Without the points that failed."""
 
     @staticmethod
-    def of(table: pa.Table) -> "_Results":
+    def of(table: pa.Table) -> _Results:
         by_strategy = defaultdict(list)
         for row in table.to_pylist():
             if not row["error"]:

@@ -29,7 +29,7 @@ class Cohort:
     in_flight: int = struct.field(pytree_node=False)
 
     @staticmethod
-    def of(learners: Sequence[Learner], seeds: Sequence[int]) -> "Cohort":
+    def of(learners: Sequence[Learner], seeds: Sequence[int]) -> Cohort:
         first, members = learners[0], len(learners) * len(seeds)
         leaves = zip(*map(jax.tree.leaves, learners), strict=True)
         own = {

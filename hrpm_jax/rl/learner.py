@@ -69,7 +69,7 @@ class Adam(NamedTuple):
     updates: Int[Array, ""]
 
     @staticmethod
-    def of(learning_rate: float, weight_decay: float, updates: int) -> "Adam":
+    def of(learning_rate: float, weight_decay: float, updates: int) -> Adam:
         return Adam(jnp.float32(learning_rate), jnp.float32(weight_decay), jnp.int32(updates))
 
     def begin(self, params: Any, key: PRNGKeyArray, memory: Any = None) -> State:

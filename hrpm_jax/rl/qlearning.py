@@ -48,7 +48,7 @@ class QLearning:
     centre: Literal["mean", "max"] = struct.field(pytree_node=False)
 
     @staticmethod
-    def of(settings: ReplaySettings, added: int) -> "QLearning":
+    def of(settings: ReplaySettings, added: int) -> QLearning:
         """For a learner that adds `added` transitions in an update."""
         if settings.capacity < added:
             raise SettingsError(f"a replay capacity of {settings.capacity} cannot hold one step's {added} transitions")

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,8 +14,6 @@ import numpy as np
 from hrpm_jax.errors import RunError
 from hrpm_jax.runs.folder import FORMAT_VERSION, difference
 from hrpm_jax.runs.writing import replacing
-
-Tree = TypeVar("Tree")
 
 
 def _named(tree: Any) -> dict[str, Any]:
@@ -40,7 +38,7 @@ def _opened(path: Path) -> Iterator[Any]:
         raise RunError(f"{path}: the checkpoint is missing or damaged ({error})") from None
 
 
-def restore(path: Path, like: Tree, identity: Mapping[str, Any]) -> Tree:
+def restore[Tree](path: Path, like: Tree, identity: Mapping[str, Any]) -> Tree:
     """The saved arrays that `like` names. Its leaves need only have a shape and a type."""
     expected = _named(like)
     with _opened(path) as saved:

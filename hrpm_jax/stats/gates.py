@@ -17,7 +17,7 @@ class Trials(NamedTuple):
     """The correlation of each with the next."""
 
     @staticmethod
-    def of_periods(days: float = np.inf) -> "Trials":
+    def of_periods(days: float = np.inf) -> Trials:
         """Successive periods of so many days, each averaged over its first days. The longer, the more they overlap."""
         return Trials(overlap=(1 - days**-2) / (4 + 2 * days**-2))
 
@@ -26,7 +26,7 @@ class Trials(NamedTuple):
         if self.days is None:
             return gains, gains.shape[1]
         day = np.unique(self.days, return_inverse=True)[1]
-        return pseudo_values(gains, day, day.max() + 1), effective_days(day)
+        return pseudo_values(gains, day, int(day.max()) + 1), effective_days(day)
 
     def standard_errors(self, gains: np.ndarray) -> tuple[np.ndarray, float]:
         """Of each row's mean, and their degrees of freedom. With one trial they are infinite."""

@@ -29,7 +29,7 @@ def mean_by_days(values: np.ndarray, dates: np.ndarray) -> Estimate:
     values, day = np.atleast_2d(values), np.unique(dates, return_inverse=True)[1]
     if day.max() == 0:
         return Estimate(float(values.mean()), np.nan, np.nan)
-    return mean_of_series(pseudo_values(values, day, day.max() + 1), worth=effective_days(day))
+    return mean_of_series(pseudo_values(values, day, int(day.max()) + 1), worth=effective_days(day))
 
 
 def mean_by_blocks(values: np.ndarray, block: int) -> Estimate:

@@ -101,7 +101,7 @@ def _check_targets(trained: TrainedRun, record: Record, schedule: Schedule) -> N
     """The built-in strategies are defined within the market's rules. The user's own must keep to them too."""
     settings, built_in = trained.study.settings, {*LEARNERS, *rules_of(trained.study.settings)}
     for run, (name, _) in enumerate(trained.runs):
-        if not np.isfinite(record.targets[:, run]).all():
+        if not np.isfinite(np.asarray(record.targets[:, run])).all():
             raise RunError(f"{name} gave a weight that is not a number")
         if name not in built_in and record.cut[:, run].any():
             date = trained.study.dataset.dates[schedule.decisions[record.cut[:, run].argmax()]]

@@ -39,7 +39,7 @@ class Curve(NamedTuple):
     """
 
     @staticmethod
-    def blank(checks: int, seeds: int) -> "Curve":
+    def blank(checks: int, seeds: int) -> Curve:
         return Curve(np.full(checks, np.nan), *np.full((3, checks, seeds), np.nan))
 
     @property

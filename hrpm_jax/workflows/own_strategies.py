@@ -34,7 +34,7 @@ class OwnStrategies(NamedTuple):
     executor: str | None
 
     @staticmethod
-    def of(trained: TrainedRun) -> "OwnStrategies":
+    def of(trained: TrainedRun) -> OwnStrategies:
         executor, built_in = trained.executor, _built_in(trained)
         saved = read_stages(trained.study.settings.out)["allocator"]["identity"]["executor"]
         return OwnStrategies(

@@ -33,17 +33,17 @@ class Sample:
     def __len__(self) -> int:
         return len(self.days)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Sample":
+    def __getitem__(self, rows: np.ndarray | slice) -> Sample:
         return Sample(self.study, self.days[rows], self.stocks[rows])
 
-    def __add__(self, other: "Sample") -> "Sample":
+    def __add__(self, other: "Sample") -> Sample:
         return Sample(self.study, np.append(self.days, other.days), np.append(self.stocks, other.stocks))
 
     @property
     def real(self) -> np.ndarray:
         return self.study.dataset.book_index[self.days, self.stocks] >= 0
 
-    def spread_out(self, most: int) -> "Sample":
+    def spread_out(self, most: int) -> Sample:
         """Up to `most` stock-days, and no more than a shard, from all through the sample."""
         most = min(most, self.study.shard_tapes)
         return self if len(self) <= most else self[evenly(len(self), most)]
@@ -52,7 +52,7 @@ class Sample:
     def shard_count(self) -> int:
         return -(-len(self) // self.study.shard_tapes)
 
-    def shard(self, number: int) -> "Sample":
+    def shard(self, number: int) -> Sample:
         """Shards are of one size, and each draws on all of the sample. Some end with a repeat to make up the size."""
         count = self.shard_count
         return (

@@ -55,7 +55,7 @@ class Study:
     execution_params: ExecutionParams
 
     @staticmethod
-    def open(settings: Settings) -> "Study":
+    def open(settings: Settings) -> Study:
         """Read and check the data. Nothing is written."""
         settings, account = start(settings), Account()
         study = Study.of(settings, assemble(*read_sources(settings, account)))
@@ -63,7 +63,7 @@ class Study:
         return study
 
     @staticmethod
-    def of(settings: Settings, dataset: Dataset) -> "Study":
+    def of(settings: Settings, dataset: Dataset) -> Study:
         split = split_days(dataset.dates, settings.split)
         for name, part in zip(_PARTS, split, strict=True):
             if not dataset.tradable[part.start : part.stop].any():

@@ -39,14 +39,14 @@ class TrainedRun:
     """A [day, stock] mask of the books that the executor was trained or chosen on."""
 
     @staticmethod
-    def load(study: Study) -> "TrainedRun":
+    def load(study: Study) -> TrainedRun:
         settings = study.settings
         saved = load_executor(settings.executor or settings.out, study)
         identity = allocator_identity(study) | {"executor": saved.fingerprint}
         check_stage(settings.out, "allocator", identity)
         return TrainedRun(study, saved.executor, load_allocators(study, identity), saved.seen_test_books(study))
 
-    def joined_by(self, allocators: Mapping[str, Allocator], executor: Executor | None) -> "TrainedRun":
+    def joined_by(self, allocators: Mapping[str, Allocator], executor: Executor | None) -> TrainedRun:
         """With the user's own strategies. Each is one run, and is the same in every fold."""
         for name in allocators:
             check_name(name, {*self.allocators, *LEARNERS, "index"})

@@ -158,7 +158,7 @@ def _close_is_below_its_range(fields: Fields) -> bool:
         return False
     close = fields["close"]
     below, above = (close > 0) & (close < 0.995 * fields["low"]), close > 1.005 * fields["high"]
-    return below.sum() >= max(5, 0.05 * len(close)) and above.sum() <= 0.001 * len(close)
+    return bool(below.sum() >= max(5, 0.05 * len(close)) and above.sum() <= 0.001 * len(close))
 
 
 def _groups(

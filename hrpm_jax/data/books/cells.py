@@ -38,7 +38,7 @@ class Cells:
     """None until a price has shown it."""
 
     @staticmethod
-    def of(sheet: Sheet, header: Header, first: pa.Table, settings: DataSettings) -> "Cells":
+    def of(sheet: Sheet, header: Header, first: pa.Table, settings: DataSettings) -> Cells:
         measures = (first[name] for name in first.column_names if re.search(f"price|size|total|volume|{EXTRA}", name))
         written = [
             part for column in measures if is_text(column) for part in column[:_SAMPLED_ROWS].cast(pa.string()).chunks
@@ -86,7 +86,7 @@ class Cells:
                 f"--data.format to {lots * bool(0.5 < ratio / BOARD_LOT < 2)}wide to take prices and sizes as written"
             )
 
-    def _place(self, batch: pa.Table, row: int) -> str:
+    def _place(self, batch: pa.Table, row: int | np.integer) -> str:
         """A row's file, symbol and time, for messages."""
         cells = {name: texts(batch[name][row : row + 1])[0].as_py() for name in batch.column_names}
         when = " ".join(cells[name] for name in ("date", "time") if name in cells)

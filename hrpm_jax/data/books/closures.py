@@ -74,7 +74,7 @@ def closures_of(runs: np.ndarray, session_steps: int, step: int, longest_gap: fl
         lost = 0
         for start, end in stretches:
             # Trading does not resume at the close.
-            first, after = times.searchsorted([start, end if end < times[-1] else np.inf])
+            first, after = times.searchsorted([start, end if end < times[-1] else np.inf]).tolist()
             lost += int(np.count_nonzero(tradable[first:after] & recorded[first:after]))
             tradable[first:after] = False
             if cause != _IN_HOLES and start < times[-1]:  # the cross can print a moment after the book reopens

@@ -61,7 +61,7 @@ def bound_between(before: np.ndarray, after: np.ndarray, trades: np.ndarray, sid
     return size - volume
 
 
-def _see(sides: list["_Side"], sightings: np.ndarray) -> None:
+def _see(sides: list[_Side], sightings: np.ndarray) -> None:
     for number, side in enumerate(sides):
         time = sightings[:, 0]
         rows = np.flatnonzero((sightings[:, 1] == number) & (time > side.times[0]) & (time <= side.times[-1]))

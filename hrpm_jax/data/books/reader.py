@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +32,6 @@ from hrpm_jax.data.tables.selection import selected
 from hrpm_jax.data.tables.sheets import Sheet, Source
 from hrpm_jax.errors import DataError, SettingsError
 
-Kept = TypeVar("Kept")
 MOST_BOOK_DAYS = 1_000_000
 _MOST_THREADS = 8
 _SYMBOLS_NAMED = 5
@@ -66,7 +65,7 @@ def _with_arrays(day: BookDay, change: Callable[[Any], Any]) -> BookDay:
     return day._replace(**arrays, with_arrivals=day.with_arrivals and _with_arrays(day.with_arrivals, change))
 
 
-def for_each_day(
+def for_each_day[Kept](
     sources: Source | Sequence[Source],
     exchange: str | None,
     settings: DataSettings,

@@ -15,11 +15,11 @@ class Sampling(NamedTuple):
     latency: int = 0
 
     @staticmethod
-    def of(step_seconds: int, latency_ms: int) -> "Sampling":
+    def of(step_seconds: int, latency_ms: int) -> Sampling:
         return Sampling(step_seconds * SECOND, latency_ms * 1000)
 
     @staticmethod
-    def asked_for(settings: DataSettings) -> "Sampling":
+    def asked_for(settings: DataSettings) -> Sampling:
         return Sampling.of(settings.step_seconds, settings.latency_ms)
 
     @property
@@ -35,6 +35,6 @@ class Sampling(NamedTuple):
         steps = -(-times // self.step)
         return 2 * steps - (times <= (steps - 1) * self.step + self.latency) if self.latency else steps
 
-    def serves(self, other: "Sampling") -> bool:
+    def serves(self, other: Sampling) -> bool:
         """Whether it has a row at every moment at which the other has."""
         return other.step % self.step == 0 and other.latency % self.step in (0, self.latency)

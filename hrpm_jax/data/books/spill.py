@@ -19,7 +19,7 @@ class Slot(NamedTuple):
 class Spill:
     """It holds float64 arrays, and has no name on disk, so nothing is left behind."""
 
-    def __enter__(self) -> "Spill":
+    def __enter__(self) -> Spill:
         self._file, self._lock, self._size = tempfile.TemporaryFile(), threading.Lock(), 0
         return self
 

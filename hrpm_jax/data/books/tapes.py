@@ -40,7 +40,7 @@ class BookDay(NamedTuple):
     """[snapshot]: False in a halt, a call or a hole, where nothing fills in the step that follows. None if never so."""
     queues: np.ndarray | None = None
     """[snapshot, (bids, asks), level]: each level's `queue_bounds` over the step that follows, if they are known."""
-    with_arrivals: "BookDay | None" = None
+    with_arrivals: BookDay | None = None
     """With a latency, the same day in twice the steps: from each decision to its order's arrival, and on from there."""
     extra: Mapping[str, np.ndarray] = MappingProxyType({})
     """[snapshot], by the names in `data.book_columns`: each column's latest value, or NaN before the day's first."""

@@ -27,8 +27,8 @@ def _restarts(totals: np.ndarray) -> list[int]:
     values = totals[rows]
     falls = np.flatnonzero(values[1:] < values[:-1] / 2) + 1
     return [
-        rows[fall]
-        for fall in falls[falls <= len(values) - _TELLING_TOTALS]
+        int(rows[fall])
+        for fall in falls[falls <= len(values) - _TELLING_TOTALS].tolist()
         if values[fall : fall + _TELLING_TOTALS].max() < values[max(fall - 2, 0)]
     ]
 

@@ -51,7 +51,7 @@ def parse_dates(column: pa.ChunkedArray, source: str, settings: DataSettings) ->
             moment = moment.replace(tzinfo=moment.tzinfo or datetime.UTC).astimezone(zone)
         return moment.date().isoformat() if moment else text.lower()
 
-    return _in_order(list(map(spelled, spellings, moments)), source, settings.date_order)[places]
+    return _in_order(list(map(spelled, spellings, moments, strict=True)), source, settings.date_order)[places]
 
 
 def _moment(text: str) -> datetime.datetime | None:
@@ -114,6 +114,6 @@ def _date(text: str, order: str) -> datetime.date | None:
         if len(year) == 2:
             full += 2000 if 2000 + full <= datetime.date.today().year else 1900
         date = datetime.date(full, _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month), int(day))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return date if date.year in _YEARS and len(day) <= 2 else None

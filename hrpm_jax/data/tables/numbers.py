@@ -45,7 +45,7 @@ class Numbers:
     decimal: str
 
     @staticmethod
-    def of(sheet: Sheet, columns: Iterable[pa.ChunkedArray], decimal: str | None) -> "Numbers":
+    def of(sheet: Sheet, columns: Iterable[pa.ChunkedArray], decimal: str | None) -> Numbers:
         """The decimal mark is the one with which all these cells make sense. It is never guessed."""
         cells = pa.chunked_array([part for one in columns if is_text(one) for part in texts(one).chunks], pa.string())
         if decimal or not (sheet.semicolons or pc.any(pc.match_substring_regex(cells, r",|\.\d{3}\.")).as_py()):

@@ -28,7 +28,7 @@ class Stock(NamedTuple):
     large_tick: Bool[Array, ""]
 
     @staticmethod
-    def of(tape: Tape) -> "Stock":
+    def of(tape: Tape) -> Stock:
         return Stock(tape.step_volume, tape.step_volume * tape.steps, has_large_tick(tape))
 
 
@@ -74,7 +74,7 @@ class Policy:
     feature_count: int = struct.field(pytree_node=False)
 
     @staticmethod
-    def of(settings: ExecutionSettings, rule: BySize | None = None, layout: TapeLayout | None = None) -> "Policy":
+    def of(settings: ExecutionSettings, rule: BySize | None = None, layout: TapeLayout | None = None) -> Policy:
         """Without a tuned `rule`, it starts from `Pegged` at its defaults."""
         actions, own = Actions.of(settings), OwnParts.of(settings)
         if rule is None:
@@ -134,7 +134,7 @@ class Bdq:
     """As [seed, network, ...], with one network for all, or a buyer and a seller for each stock."""
 
     @staticmethod
-    def of(policy: Policy, params: Any) -> "Bdq":
+    def of(policy: Policy, params: Any) -> Bdq:
         """From one seed's weights."""
         return Bdq(policy, jax.tree.map(lambda field: field[None], params))
 

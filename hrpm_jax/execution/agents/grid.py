@@ -69,7 +69,7 @@ class GridLearner:
     """Windows worked on at once."""
 
     @staticmethod
-    def of(settings: ExecutionSettings, training_set: TrainingSet) -> "GridLearner":
+    def of(settings: ExecutionSettings, training_set: TrainingSet) -> GridLearner:
         adam, params = (
             Adam.of(settings.learning_rate, settings.weight_decay, settings.updates),
             training_set.execution_params,

@@ -52,7 +52,7 @@ class ReplayLearner:
     episodes: int = struct.field(pytree_node=False)
 
     @staticmethod
-    def of(settings: ReplaySettings, training_set: TrainingSet) -> "ReplayLearner":
+    def of(settings: ReplaySettings, training_set: TrainingSet) -> ReplayLearner:
         adam = Adam.of(settings.learning_rate, 0.0, settings.updates)
         return ReplayLearner(training_set, adam, QLearning.of(settings, settings.episodes), settings.episodes)
 

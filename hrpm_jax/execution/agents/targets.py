@@ -69,7 +69,7 @@ class GridWindow(NamedTuple):
     places: int
 
     @staticmethod
-    def of(training_set: TrainingSet, spec: EpisodeSpec, batch: Batch, points: int, places: int) -> "GridWindow":
+    def of(training_set: TrainingSet, spec: EpisodeSpec, batch: Batch, points: int, places: int) -> GridWindow:
         order, tape, params, policy = spec.order, batch.tape, training_set.execution_params, training_set.policy
         steps = facing(env.time_steps(tape, batch.gains[spec.side]), jnp.array(SIDES)[spec.side])
         day = steps, policy.windows(batch.features[spec.side])
@@ -105,8 +105,9 @@ class GridWindow(NamedTuple):
         book, low = self.now.book, self.grid.lowest
         left, rung, size, place, split, gap = jax.random.uniform(key, (6, count, len(low)))
         left = jnp.floor(low + (jnp.arange(count)[:, None] + left) / count * (self.highest - low + 1))
-        rung, prices = sum(rung >= odds for odds in _RESTING_ODDS), ladder_prices(book, 2 * REACH + 1)[: REACH + 1]
-        price = pick(jnp.broadcast_to(prices[:, None], (len(prices), *left.shape)), jnp.asarray(rung))
+        rung = jnp.asarray(sum(rung >= odds for odds in _RESTING_ODDS))
+        prices = ladder_prices(book, 2 * REACH + 1)[: REACH + 1]
+        price = pick(jnp.broadcast_to(prices[:, None], (len(prices), *left.shape)), rung)
         size = jnp.minimum(jnp.ceil(self._usual_size(left) * 2 ** (1 - 5 * size**2)), left)
         size = jnp.where((rung < len(prices)) & (self.places > 0), size, 0)
         back = in_view(Resting(price, size, jnp.full_like(size, BACK), size, size), book).ahead
@@ -160,7 +161,7 @@ class GridWindow(NamedTuple):
         without = [costs.resting_price[NOTHING]] * 2 + [costs.crossing_price[NOTHING]] * 2
         return Targets(
             -self._locate(remaining, options.resting).read(to_go) / remaining.clip(1),
-            Branches(*map(jnp.subtract, without, costs)),
+            Branches(*map(jnp.subtract, without, costs, strict=True)),
             (now.step >= order.start) & (now.step < order.deadline) & (remaining > 0),
         )
 
@@ -173,7 +174,7 @@ class GridWindow(NamedTuple):
         cost = step_cost(self.training_set.reward, order, self.arrival_price, now, remaining, result)
         return params.barrier((cost * (1 / self.outline.step_volatility), state.remaining, state.resting))
 
-    def _following(self) -> "GridWindow":
+    def _following(self) -> GridWindow:
         """With the next step's market and grid in each step's place."""
         now, grid = jax.tree.map(following, (self.now, self.grid))
         return self._replace(now=now._replace(step=self.now.step + 1), grid=grid)

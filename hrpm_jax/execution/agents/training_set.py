@@ -74,7 +74,7 @@ class TrainingSet:
         execution_params: ExecutionParams,
         stocks: int,
         counts: tuple[int, int] | None = None,
-    ) -> "TrainingSet":
+    ) -> TrainingSet:
         execution, counts = settings.execution, counts or (len(tapes.first), len(validation.first))
         policy = Policy.of(execution, layout=TapeLayout(tapes.books.bids.size.shape[-1], settings.data.book_columns))
         width, network = policy.feature_count, policy.network
@@ -99,16 +99,16 @@ class TrainingSet:
             4 * network.lookback * (width + 8 * execution.encoder_width),
         )
 
-    def under(self, policy: Policy, discount: float = 1.0) -> "TrainingSet":
+    def under(self, policy: Policy, discount: float = 1.0) -> TrainingSet:
         """The same tapes, for a policy with the same features."""
         return replace(self, policy=jax.device_put(policy), discount=jnp.float32(discount))
 
     def draw(self, key: PRNGKeyArray, model: Int[Array, ""]) -> EpisodeSpec:
         """An order for one of the networks. Half have the whole window; the rest a random part of it."""
-        uniforms, tapes = jax.random.uniform(key, (6,)), self.outlines
-        low, high, side = 0, self.counts[0], (uniforms[0] < 0.5).astype(jnp.int32)
+        uniforms, tapes, count = jax.random.uniform(key, (6,)), self.outlines, self.counts[0]
+        low, high, side = jnp.int32(0), jnp.int32(count), (uniforms[0] < 0.5).astype(jnp.int32)
         if self.models > 1:
-            low, high = jnp.searchsorted(tapes.stock[:high], model // 2 + jnp.arange(2), method="compare_all")
+            low, high = jnp.searchsorted(tapes.stock[:count], model // 2 + jnp.arange(2), method="compare_all")
             side = model % 2
         index = low + (uniforms[1] * (high - low)).astype(jnp.int32)
         first, last = tapes.first[index], tapes.last[index]

@@ -32,7 +32,7 @@ class Rows(NamedTuple):
     """Of the bids, the asks, and what was sold and bought in the step before."""
 
     @staticmethod
-    def empty(levels: int, profile: np.ndarray, columns: int) -> "Rows":
+    def empty(levels: int, profile: np.ndarray, columns: int) -> Rows:
         count = len(profile)
         rows = Rows(_aligned(4 * levels + 4 + columns, count, np.float32), _aligned(4 * levels, count, np.int32))
         rows.profile[:] = profile

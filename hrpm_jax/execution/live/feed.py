@@ -32,7 +32,7 @@ def _pairs_of(name: str, pairs: Pairs) -> np.ndarray:
         array = np.array(pairs, float)
         if array.ndim < 2 or array.shape[-1] == 2 or not array.size:
             return array.reshape(-1, 2)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise DataError(f"{name} must be pairs of a price and a size")
 
@@ -75,7 +75,7 @@ def columns_of(given: Mapping[str, float] | None, names: tuple[str, ...]) -> lis
         values = [float(given[name]) for name in names]
         if all(abs(value) <= _LARGEST_VALUE for value in values):
             return values
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise DataError(f"columns must be finite numbers, not {given}")
 
@@ -88,7 +88,7 @@ def profile_of(volumes: Sequence[float] | np.ndarray | None, steps: int) -> np.n
         array = np.array(volumes, float)
         if array.shape == (steps,) and array.min() >= 0 and 0 < array.sum() < inf:
             return (np.append(0, array.cumsum()) / array.sum()).astype(np.float32)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise DataError(
         f"volume_profile must be a volume for each of the session's {steps} steps, none negative, not all 0"

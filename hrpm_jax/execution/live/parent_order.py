@@ -62,7 +62,7 @@ class LiveExecutor:
         *,
         volume_profile: Sequence[float] | np.ndarray | None = None,
         book_includes_order: bool = False,
-    ) -> "LiveOrder":
+    ) -> LiveOrder:
         """A parent order, in shares. The executor's first is slow, since it compiles what the calls run.
 
         The stock's usual volume in shares, and its open-to-close volatility as a fraction, are over the last 20
@@ -89,7 +89,7 @@ class LiveExecutor:
         parent = Parent(side, lots, *figures, int(deadline), start, symbol, book_includes_order)
         return LiveOrder(self, parent, feed.profile_of(volume_profile, self.steps))
 
-    def restore(self, saved: Path | str | bytes) -> "LiveOrder":
+    def restore(self, saved: Path | str | bytes) -> LiveOrder:
         """An order from the file of `LiveOrder.save`, or from `LiveOrder.to_bytes`."""
         fields, arrays = saving.unpacked(saved, self._identity)
         order = LiveOrder(self, Parent(**fields["parent"]), arrays["profile"])
