@@ -8,7 +8,8 @@ STEPS, SHOWN, OPEN = 8, 3, np.datetime64("2024-03-14T09:30:00", "ms")
 
 def table_of(rows):
     """Each row is its seconds since the open, a (price, size) trade or None, and the bids and asks after it."""
-    columns = {"timestamp": OPEN + np.array([round(1000 * row[0]) for row in rows]), "symbol": ["A"] * len(rows)}
+    elapsed = np.array([round(1000 * row[0]) for row in rows], "timedelta64[ms]")
+    columns = {"timestamp": OPEN + elapsed, "symbol": ["A"] * len(rows)}
     for field, name in enumerate(("price", "size")):
         columns[f"trade_{name}"] = pa.array([row[1] and float(row[1][field]) for row in rows], pa.float64())
         for level in range(SHOWN):

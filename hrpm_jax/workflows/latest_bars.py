@@ -70,7 +70,7 @@ def latest_bars(bars: pa.Table, symbols: list[str], index: pa.Table | None, give
         after = _next_trading_days(known, missed, None)
         trading_days = after if after.min() >= today else trading_days
     trading_day = trading_days.min()
-    if last > today + 1:
+    if last > today + np.timedelta64(1, "D"):
         raise DataError(
             f"the bars end on {last}, which has not come yet; correct them, or decide --as-of an earlier day"
         )
@@ -121,7 +121,7 @@ def _weekdays(dates: np.ndarray) -> np.ndarray:
 
 def _next_trading_days(dataset: Dataset, last: np.datetime64, exchange: str | None) -> np.ndarray:
     """By the exchange's calendar, or else each stock's next day of the week on which its bars fall."""
-    coming = last + np.arange(1, _SOON_DAYS)
+    coming = last + np.arange(1, _SOON_DAYS).astype("timedelta64[D]")
     if exchange:
         for day in coming:
             if day in sessions_around(exchange, Times(np.array([day], "datetime64[us]").astype(np.int64), True)).dates:

@@ -46,7 +46,7 @@ def closed(day):
 
 def rows_at(seconds, book="9,5,11,5", trade=",", rest=""):
     opening = np.datetime64("2024-03-14T09:30:00")
-    return [f"A,{opening + second},{trade},{book}{rest}" for second in seconds]
+    return [f"A,{opening + np.timedelta64(second, 's')},{trade},{book}{rest}" for second in seconds]
 
 
 def test_a_lobster_halt():

@@ -32,7 +32,10 @@ def random_events(seed):
 
 def rows_of(events, symbol="A"):
     opening = np.datetime64("2024-03-04T09:30:00")
-    return [",".join(map(str, (symbol, opening + second, price, size, *book))) for second, price, size, book in events]
+    return [
+        ",".join(map(str, (symbol, opening + np.timedelta64(second, "s"), price, size, *book)))
+        for second, price, size, book in events
+    ]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -275,7 +275,7 @@ def test_snapshots_alone_never_fill_a_single_order_sooner():
         rows = random_rows(rng, [99, 98, 97])
         for price in (98, 97):
             exact, rough = (
-                np.append(run(tape_of(rows, snapshots_only=only), [(price, 1)]).fill.rested, 1).argmax()
+                np.append(run(tape_of(rows, snapshots_only=only), [(price, 1)]).fill.rested, np.int32(1)).argmax()
                 for only in (False, True)
             )
             assert rough >= exact

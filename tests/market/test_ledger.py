@@ -62,7 +62,7 @@ def test_a_round_trip_pays_commission_twice():
 
 def test_weights_drift_as_in_eq_2():
     held, opening, closing = portfolio(200, [30, 10]), np.float32([10, 50]), np.float32([12, 45])
-    grown = np.array([0.2, 0.3, 0.5]) * np.append(1, closing / opening)
+    grown = np.array([0.2, 0.3, 0.5]) * np.append(np.ones(1), closing / opening)
     np.testing.assert_allclose(ledger.weights(held, opening), [0.2, 0.3, 0.5], rtol=1e-6)
     np.testing.assert_allclose(ledger.weights(held, closing), grown / grown.sum(), rtol=1e-6)
     assert ledger.value(held, Wide.from_host(closing)).to_host() == pytest.approx(1000 * grown.sum())

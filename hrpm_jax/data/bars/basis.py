@@ -58,7 +58,7 @@ def market_days(every: Sequence[Series]) -> np.ndarray:
         restated.append(bars["date"][1:][differs])
     if len(restated) > 2:
         dates, counts = np.unique(np.concatenate(restated), return_counts=True)
-        days.append(dates[(counts > 2) & (2 * counts > len(restated))] - 1)
+        days.append(dates[(counts > 2) & (2 * counts > len(restated))] - np.timedelta64(1, "D"))
     return np.unique(np.concatenate(days)) if days else np.empty(0, "datetime64[D]")
 
 

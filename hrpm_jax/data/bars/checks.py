@@ -149,5 +149,6 @@ def _stray(dates: np.ndarray) -> np.ndarray:
     gaps, stray = np.diff(dates).astype(int), np.zeros(len(dates), bool)
     if len(gaps) > 1:
         stray[[0, -1]] = gaps[[0, -1]] > 366
-    stray[1:] |= np.cumsum((gaps > 31) & (dates[1:] > np.datetime64(datetime.date.today()) + 1)) > 0
+    tomorrow = np.datetime64(datetime.date.today()) + np.timedelta64(1, "D")
+    stray[1:] |= np.cumsum((gaps > 31) & (dates[1:] > tomorrow)) > 0
     return stray

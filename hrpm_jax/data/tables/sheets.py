@@ -153,7 +153,7 @@ def _worksheets(path: Path, fits: Recogniser, implied: Sequence[str]) -> list[Sh
             text = io.StringIO()
             csv.writer(text).writerows(
                 [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row]
-                for row in workbook.get_sheet_by_name(tab).to_python()
+                for row in workbook.get_sheet_by_name(tab, load_merged_cells=False).to_python()
             )
             content = partial(pa.BufferReader, text.getvalue().encode("utf-8-sig"))
             sheets.append(_delimited(f"{path}, sheet {tab}", tab, content, fits, None, implied))
