@@ -25,7 +25,7 @@ test: setup
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
 
 test-slow: setup
-	$(BIN)/pytest -n 2 --dist loadgroup -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh
