@@ -1,75 +1,89 @@
-"""Whole runs on generated markets: is a planted edge found, and is none claimed where there is none?
+"""On generated markets: how much of a true signal does hrpm earn, and does it claim one where there is none?
 
-All settings are the defaults. One executor, pre-trained on the built-in market, serves every run.
+Settings are the defaults, with the cap of 10% that they give on 100 stocks stated, so that the rules have it too.
+One executor, pre-trained on the built-in market, serves every run.
 """
 
-import contextlib
-import io
 import tempfile
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pyarrow.csv
 import tyro
 
-from hrpm_jax.config import Settings, override
-from hrpm_jax.data.builtin import bars_from_returns
+from benchmarks.signal_market import KnowingRule, Market, quiet
+from hrpm_jax import api
 from hrpm_jax.report.console import say, show_table
-from hrpm_jax.report.tables import columns_of
-from hrpm_jax.workflows.allocators import LEARNERS
-from hrpm_jax.workflows.pretrain import pretrain
-from hrpm_jax.workflows.run import run
+from hrpm_jax.runs.folder import checkpoint_path, read_evidence
+from hrpm_jax.workflows.trained import TrainedRun
 
-DAYS, STOCKS, SPELL = 3000, 8, 100
+_RULES = list(product((10, 15), (20, 30, 40, 50, 60, 70, 80, 90, 95), (True, False)))
 
 
-def market(seed, drift):
-    """Prices with no expected return, but for one stock at a time, which gains `drift` a day for 100 days."""
-    rng = np.random.default_rng(seed)
-    returns = rng.normal(0, 0.008, (DAYS, 1)) + rng.normal(0, 0.012, (DAYS, STOCKS)) - (0.008**2 + 0.012**2) / 2
-    returns[np.arange(DAYS), rng.integers(STOCKS, size=DAYS // SPELL).repeat(SPELL)] += drift
-    return bars_from_returns(returns, seed)
+def shares(market, settings):
+    """Each learner's and forecasting rule's expected growth and turnover, and those of the best knowing rule."""
+    with quiet():
+        api.train(settings)
+        trained = TrainedRun.load(api.load_data(settings))
+    names = (*settings.portfolio.learners, "ridge_top_k", "mean_variance")
+    trained = replace(trained, allocators={name: trained.allocators[name] for name in (*names, "ucrp")})
+    rules = {
+        f"top {count} of {kept}" + " levelled" * levels: KnowingRule(market.column, count, kept, levels)
+        for count, kept, levels in _RULES
+    }
+    growth = market.expected_growth(trained.joined_by(rules, None))
+    best = max(rules, key=lambda name: growth[name][0])
+    return {name: growth[name] for name in (best, *names)}
 
 
-def outcome(bars, executor, **changes):
-    """Each strategy's mean ARR, and its row of the verdicts."""
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        pyarrow.csv.write_csv(bars, f"{folder}/bars.csv")
-        given = {"bars": f"{folder}/bars.csv", "out": f"{folder}/run", "executor": executor}
-        metrics = columns_of(run(override(override(Settings(), given | {"portfolio": {"compare": False}}), changes)))
-        verdicts = {row["strategy"]: row for row in pyarrow.csv.read_csv(f"{folder}/run/verdicts.csv").to_pylist()}
-    return {name: metrics["arr"][metrics["strategy"] == name].mean() for name in metrics["strategy"]}, verdicts
+def tilts(settings):
+    paths = {name: checkpoint_path(settings.out, name) for name in settings.portfolio.learners}
+    return {name: read_evidence(path)[0]["tilt"] for name, path in paths.items()}
 
 
 def main(
-    executor: Path = Path("runs/edges"), planted: int = 1, drift: float = 0.004, walks: int = 10, first_seed: int = 0
+    executor: Path = Path("runs/edges"),
+    half_lives: tuple[float, ...] = (5, 10, 20, 40, 60),
+    worth: float = 4e-4,
+    walks: int = 10,
+    first_seed: int = 100,
+    learners: tuple[str, ...] = ("hrpm",),
 ):
     """Args:
     executor: A run whose executor is used. It is pre-trained if it is not there.
-    planted: Markets with a planted drift.
-    drift: That drift, as a fraction a day.
-    walks: Markets of pure random walks.
-    first_seed: The seed of the first market of each kind.
+    half_lives: In days. There is a market with a signal for each.
+    worth: A standard deviation of the signal, as a day's return.
+    walks: Markets of pure noise.
+    first_seed: That of the first market. The defaults were chosen on seeds under 100.
+    learners: Those to train.
     """
     if not executor.exists():
-        pretrain(Settings(out=executor))
-    for seed in range(first_seed, first_seed + planted):
-        arr, verdicts = outcome(market(seed, drift), executor)
+        api.pretrain(api.settings(out=executor))
+    common = {"executor": executor, "portfolio": {"learners": learners, "compare": False, "max_weight": 0.1}}
+    for seed, half_life in enumerate(half_lives, first_seed):
+        with tempfile.TemporaryDirectory() as folder:
+            market = Market.of(seed, half_life, worth)
+            growth = shares(market, settings := market.settings(Path(folder), **common))
+            best, own = next(iter(growth.values()))[0], tilts(settings)
         rows = [
-            [name, f"{arr[name]:.1%}", verdicts.get(name, {}).get("verdict", "")]
-            for name in (*LEARNERS, "winner", "ucrp")
+            [name, f"{net:.2%}", f"{net / best:.0%}", f"{turnover:.1f}", f"{own[name]:.0%}" if name in own else ""]
+            for name, (net, turnover) in growth.items()
         ]
-        show_table(
-            f"Generated market {seed}, with a planted drift of {drift:.1%} a day",
-            ["strategy", "ARR", "against ucrp"],
-            rows,
-        )
-    results = [outcome(market(1000 + seed, 0), executor) for seed in range(first_seed, first_seed + walks)]
-    for name in LEARNERS if results else ():
-        gaps = [arr[name] - arr["ucrp"] for arr, _ in results]
-        claims = sum(verdicts[name]["verdict"] == "evidence of an edge" for _, verdicts in results)
-        say(f"{name} on {walks} random walks: {claims} verdicts of an edge.")
-        say(f"  Its ARR less ucrp's: {np.mean(gaps):+.2%} on average, and {min(gaps):+.2%} at worst.")
+        title = f"Generated market {seed}, half-life {half_life:g} days: expected yearly growth over ucrp, net"
+        show_table(title, ["strategy", "growth", "of the knowing rule's", "turnover", "tilt"], rows)
+    results = []
+    for seed in range(first_seed + 1000, first_seed + 1000 + walks):
+        with tempfile.TemporaryDirectory() as folder, quiet():
+            api.run(settings := Market.of(seed, worth=0).settings(Path(folder), **common))
+            verdicts = pyarrow.csv.read_csv(settings.out / "verdicts.csv").to_pylist()
+            results.append({row["strategy"]: row | {"tilt": tilts(settings).get(row["strategy"])} for row in verdicts})
+    for name in learners if results else ():
+        edges, own = np.array([[result[name][key] for result in results] for key in ("edge", "tilt")])
+        claims = sum(result[name]["verdict"] == "evidence of an edge" for result in results)
+        say(f"{name} on {walks} markets of noise: {claims} verdicts of an edge, and a tilt on {np.count_nonzero(own)}.")
+        say(f"  Its yearly growth less ucrp's: {edges.mean():+.2%} on average, and {edges.min():+.2%} at worst.")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from hrpm_jax import config
 from hrpm_jax.allocation.arena import Arena
 from hrpm_jax.allocation.environment import PortfolioEnv
 from hrpm_jax.allocation.portfolio import Allocator, Memoryless, Past, in_proportion
-from hrpm_jax.config import DataSettings, OrdersSettings, Settings
+from hrpm_jax.config import DataSettings, OrdersSettings, RefitSettings, Settings
 from hrpm_jax.data.split import require_days
 from hrpm_jax.errors import UserError
 from hrpm_jax.execution.agents.training_set import TrainingSet
@@ -34,6 +34,7 @@ from hrpm_jax.workflows.importing import import_bars, import_books
 from hrpm_jax.workflows.inherit import evaluating, inherited
 from hrpm_jax.workflows.orders import orders
 from hrpm_jax.workflows.pretrain import pretrain
+from hrpm_jax.workflows.refit import refit
 from hrpm_jax.workflows.run import run
 from hrpm_jax.workflows.samples import draw_samples
 from hrpm_jax.workflows.saved_executor import read_executor
@@ -58,6 +59,7 @@ __all__ = [
     "OrdersSettings",
     "Past",
     "PortfolioEnv",
+    "RefitSettings",
     "Settings",
     "StepOutcome",
     "Study",
@@ -75,6 +77,7 @@ __all__ = [
     "orders",
     "portfolio_env",
     "pretrain",
+    "refit",
     "run",
     "settings",
     "settings_of",

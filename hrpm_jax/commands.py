@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import tyro
 
 from hrpm_jax import config, hosts, runtime
-from hrpm_jax.config import DataSettings, OrdersSettings, Settings
+from hrpm_jax.config import DataSettings, OrdersSettings, RefitSettings, Settings
 from hrpm_jax.errors import SettingsError, UserError
 
 COMMANDS = {
@@ -22,12 +22,14 @@ COMMANDS = {
     "backtest": "Follow every strategy through the test days, with the executor working each order.",
     "audit": "Check a trained run for look-ahead. The status is 1 if there is any.",
     "sweep": "Train and test every combination of some settings, such as eta or the branch sizes.",
+    "refit": "Train a run's allocators again on all days up to the last, for orders.",
     "orders": "Print and write the next trading day's orders, from a trained run and your holdings.",
     "import bars": "Check daily bars, and store them adjusted as one Parquet file.",
     "import books": "Check order books, and store them as tapes in a folder.",
 }
 _CONFIG_HELP = "Each setting can also come from `--config FILE`, as a TOML key. Flags override the file."
 _INHERITED = " The step, latency, levels, book columns, `market` and `execution` default to the run's own."
+_FROM_A_RUN: dict[str, Any] = {"orders": OrdersSettings, "refit": RefitSettings}
 _HELP = {"-h", "--help"}
 _NEEDED_TO_EVALUATE = {
     "executor": Annotated[Path, tyro.conf.arg(name="run", help="A trained run's folder.")],
@@ -60,7 +62,7 @@ def dispatch(words: list[str]) -> int:
         return 0 if asked else 2
     try:
         runtime.configure()
-        return (_import if length == 2 else _orders if command == "orders" else _workflow)(command, words[length:])
+        return (_import if length == 2 else _from_run if command in _FROM_A_RUN else _workflow)(command, words[length:])
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -118,16 +120,12 @@ def _workflow(command: str, words: list[str]) -> int:
     return 0
 
 
-def _orders(command: str, words: list[str]) -> int:
+def _from_run(command: str, words: list[str]) -> int:
     file, words = _config_file(words)
-    default = OrdersSettings(
-        tyro.MISSING, tyro.MISSING, tyro.MISSING, data=(config.load(file, Settings()) if file else Settings()).data
-    )
-    chosen = tyro.cli(OrdersSettings, default=default, args=words, prog="hrpm orders", description=COMMANDS[command])
-
-    from hrpm_jax.workflows.orders import orders
-
-    orders(chosen)
+    kind, data = _FROM_A_RUN[command], (config.load(file, Settings()) if file else Settings()).data
+    default = kind(tyro.MISSING, tyro.MISSING, tyro.MISSING, data=data)
+    chosen = tyro.cli(kind, default=default, args=words, prog=f"hrpm {command}", description=COMMANDS[command])
+    getattr(importlib.import_module(f"hrpm_jax.workflows.{command}"), command)(chosen)
     return 0
 
 

@@ -5,9 +5,10 @@ import dataclasses
 import datetime
 import hashlib
 import json
+import re
 import tomllib
 import zoneinfo
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,7 +22,8 @@ NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=10**8)]
 Width = Annotated[int, Field(ge=1, le=4096)]
-ImportPath = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+(\(.*\))?$", max_length=2000)]
+_IMPORT_PATH = r"^[\w.]+:[\w.]+(\(.*\))?$"
+ImportPath = Annotated[str, Field(pattern=_IMPORT_PATH, max_length=2000)]
 Sizes = Annotated[
     tuple[Annotated[float, Field(gt=0, le=1)], ...],
     Field(min_length=1, max_length=64),
@@ -47,6 +49,31 @@ def _pairs(value: Any) -> Any:
 
 
 Pairs = Annotated[tuple[Annotated[str, Field(pattern=r"^[^=]+=.+")], ...], BeforeValidator(_pairs)]
+
+
+def by_name(pairs: Sequence[str]) -> dict[str, str]:
+    named = {name.strip(): value.strip() for name, _, value in (pair.partition("=") for pair in pairs)}
+    if len({name.casefold() for name in named}) < len(pairs):
+        raise ValueError("a name is given twice")
+    return named
+
+
+def _caps(pairs: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(0 <= float(cap) <= 10 for cap in by_name(pairs).values()):
+        raise ValueError("a cap is a fraction of the portfolio, such as 0.1")
+    return pairs
+
+
+def _named_paths(pairs: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(re.fullmatch(r"\w+", name) and re.match(_IMPORT_PATH, path) for name, path in by_name(pairs).items()):
+        raise ValueError("each must be NAME=MODULE:CLASS, with a name of letters, digits and underscores")
+    return pairs
+
+
+def _not_one(folds: int) -> int:
+    if folds == 1:
+        raise ValueError("one fold would leave no days to train on")
+    return folds
 
 
 def _paths(value: Any) -> Any:
@@ -136,6 +163,8 @@ class SplitSettings(_Section):
     """The last validation day."""
     end: datetime.date | None = None
     """The last test day."""
+    test: bool = True
+    """Whether any days are kept for testing. `hrpm refit` keeps none."""
 
 
 @dataclass(frozen=True)
@@ -264,7 +293,7 @@ class DpmSettings(_Section):
 
 @dataclass(frozen=True)
 class BaselineSettings(_Section):
-    """The classic allocation rules. Their windows are in days."""
+    """The allocation rules. Their windows are in days."""
 
     olmar_days: Annotated[int, Field(ge=2, le=260)] = 5
     """OLMAR's moving average."""
@@ -276,6 +305,16 @@ class BaselineSettings(_Section):
     """WMAMR's reversion threshold."""
     anticor_days: Annotated[int, Field(ge=2, le=130)] = 30
     """Each of Anticor's two windows."""
+    covariance_days: Annotated[int, Field(ge=2, le=259)] = 252
+    """Returns from which min_variance, risk_parity and mean_variance estimate the covariance."""
+    top_k: Annotated[int, Field(ge=1, le=10**5)] | None = None
+    """Stocks held by momentum and ridge_top_k. None is a tenth of all, or more if a learned strategy's cap needs it."""
+    buffer: Annotated[float, Field(ge=1, le=10**5)] = 4.0
+    """ridge_top_k sells a stock only when it leaves this many times the top k."""
+    risk_aversion: Positive = 1.0
+    """That of mean_variance. 1 seeks the greatest growth."""
+    trade_aversion: NonNegative | None = None
+    """What mean_variance multiplies its costs by. None is the share of the forecast that fades in one period."""
 
 
 @dataclass(frozen=True)
@@ -362,40 +401,78 @@ class PortfolioSettings(_Section):
 
     capital: Annotated[float, Field(gt=0, le=1e14)] = 10_000_000.0
     """Starting cash, in the currency of the prices."""
-    eta: NonNegative = 0.05
+    max_weight: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The cap on one stock's target weight. None caps only what is learned: at 1/sqrt(stocks), and at least 0.1."""
+    max_turnover: Annotated[float, Field(gt=0, le=20)] | None = None
+    """The cap on the buys plus sales of one decision, over the portfolio's value."""
+    max_group_weight: Annotated[float, Field(gt=0, le=10)] | None = None
+    """The cap on the target weight of each group in `groups`, such as a sector."""
+    group_caps: Annotated[Pairs, AfterValidator(_caps)] = ()
+    """Caps on particular groups, each as NAME=CAP, such as Energy=0.1."""
+    min_trade: NonNegative = 0.0
+    """The smallest order, in the currency of the prices. One that closes a position may be smaller."""
+    cash_interest: Annotated[float, Field(ge=-0.1, le=1)] = 0.0
+    """A year's interest on cash, as a fraction. It compounds over calendar days."""
+    eta: NonNegative = 0.005
     """Weight of the entropy bonus, against a period's return in percent."""
     holding_days: Annotated[int, Field(ge=0, le=260)] = 5
     """Days held after each trading day."""
     window_days: Annotated[int, Field(ge=1, le=260)] = 10
-    """Daily bars that the network sees."""
-    width: Width = 32
-    """Units in the evaluator that all stocks share."""
-    discount: Fraction = 0.9
+    """Days of bars that a stock needs before it can be bought. The paper's evaluator sees this many."""
+    forecast: bool = True
+    """Forecast returns from a year's features, and hold them within no-trade bands. If not, the paper's evaluator."""
+    gradient: Literal["pathwise", "reinforce"] = "pathwise"
+    """`pathwise` differentiates the rewards through the costs. `reinforce` is the paper's Eq. 4."""
+    realised: Fraction = 0.0
+    """The share of a pathwise reward that is the realised return. The rest is the forecast, which has no noise."""
+    costs: Literal["executor", "commission"] = "executor"
+    """What training pays. `commission` leaves out the executor's costs and impact, as most studies do."""
+    features: ImportPath | None = None
+    """Your own function of the past bars, whose features the forecasts see beside ours, as MODULE:FUNCTION."""
+    network: ImportPath | None = None
+    """Your own flax module, which adds to hrpm's linear forecast, as MODULE:CLASS or MODULE:CLASS(width=16)."""
+    allocators: Annotated[Pairs, AfterValidator(_named_paths)] = ()
+    """Your own strategies, to run beside the rules, each as NAME=MODULE:CLASS or NAME=MODULE:CLASS(days=30)."""
+    width: Width = 8
+    """Units in the layer that all stocks share."""
+    discount: Fraction = 1.0
     """Discount per holding period."""
     concentration: Positive = 50.0
-    """The exploring Dirichlet's concentration, per asset."""
-    updates: Count = 600
+    """For `reinforce`: the exploring Dirichlet's concentration, per asset."""
+    updates: Count = 300
     """Gradient steps."""
     learning_rate: Positive = 3e-3
     """AdamW's peak step size."""
     weight_decay: NonNegative = 0.1
     """AdamW's weight decay."""
-    episodes: Width = 32
+    episodes: Width = 4
     """Stretches of training days in a gradient step."""
     samples: Annotated[int, Field(ge=2, le=4096)] = 8
-    """Runs over each stretch. Each is baselined by the others."""
-    periods: Annotated[int, Field(ge=1, le=256)] = 3
+    """For `reinforce`: runs over each stretch. Each is baselined by the others."""
+    periods: Annotated[int, Field(ge=1, le=256)] = 48
     """Holding periods in a stretch."""
+    purged_folds: Annotated[int, Field(ge=0, le=20), AfterValidator(_not_one)] = 5
+    """Parts of the days before the test, each held out in turn to judge a learner. 0 uses validation days alone."""
     evidence: Annotated[float, Field(ge=0, le=6)] = 2.0
-    """Standard errors by which training must beat equal weights on validation days, over all checks together."""
+    """Standard errors of evidence at which a learner starts to tilt from equal weights. At twice this it is in full."""
     checkpoint: Literal["best", "last"] = "best"
-    """`last` keeps the fully trained policy whatever validation shows, to study what training does."""
+    """`last` keeps the fully trained policy whatever the evidence, to study what training does."""
     learners: tuple[Literal["hrpm", "dueling_dqn", "dpm"], ...] = ("hrpm", "dueling_dqn", "dpm")
     """The allocators to train. The rules are always backtested."""
     folds: Annotated[int, Field(ge=1, le=100)] = 1
     """Walk-forward folds. The allocators are trained again before each part of the test days."""
     compare: bool = True
     """Backtest again with other executors and other amounts of capital, to show what the hierarchy adds."""
+    benchmark: str = "ucrp"
+    """The strategy that verdicts are against, or `index`."""
+
+    def __post_init__(self) -> None:
+        if self.network and not self.forecast:
+            raise SettingsError("portfolio.network adds to the forecast, so it needs portfolio.forecast")
+
+    @property
+    def caps_by_group(self) -> dict[str, float]:
+        return {name: float(cap) for name, cap in by_name(self.group_caps).items()}
 
     @property
     def period(self) -> int:
@@ -433,6 +510,12 @@ class Settings(_Section):
     """The market identifier code that gives raw books their trading hours, such as XNYS or XTAI."""
     index: Path | None = None
     """Daily bars of an index to compare with."""
+    universe: Path | None = None
+    """Spells of membership: symbol, start, end, with a blank end for a present member. Only members are bought."""
+    groups: Path | None = None
+    """A table of symbol and group, such as a sector, for portfolio.max_group_weight and portfolio.group_caps."""
+    planted: bool = True
+    """Whether the built-in market has a planted signal. If not, it is pure noise."""
     executor: Path | None = None
     """The folder of another run, whose executor is used instead of training one."""
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
@@ -445,6 +528,8 @@ class Settings(_Section):
     """For `sweep`: each setting with its values, as portfolio.eta=0,0.05,0.1. Every combination is tried."""
     sweep_level: Literal["auto", "executor", "allocators"] = "auto"
     """What a sweep trains. `auto` is the allocators if a swept setting concerns only them, or else the executor."""
+    sweep_rules: tuple[str, ...] = ()
+    """Rules that a sweep compares across its points too. Those whose settings are swept, and your own, always are."""
     child_orders: tuple[str, ...] = ()
     """Strategies for whose first seed a backtest writes every child order and fill, to child_orders.parquet."""
     machine: MachineSettings = MachineSettings()
@@ -487,11 +572,15 @@ class OrdersSettings(_Section):
     cash: float | None = None
     """The cash, if the holdings have no row for it."""
     strategy: str = "hrpm"
-    """A learned strategy of the run's, or ucrp, buy_and_hold, winner or loser."""
+    """Any of the run's strategies: learned, a rule or your own."""
     seed: int | None = None
-    """Of the learned strategy. None is the best on validation days."""
+    """Of the learned strategy. None is the first, or with no purged folds the best on validation days."""
     index: Path | None = None
     """The latest bars of the index, which dueling_dqn sees."""
+    universe: Path | None = None
+    """The latest spells of membership. None reads the run's file again, if it had one."""
+    groups: Path | None = None
+    """The latest table of groups. None reads the run's file again, if it had one."""
     out: Path | None = None
     """The folder for orders_STRATEGY_after_DATE.csv. None is the run's. No earlier file is replaced."""
     data: DataSettings = DataSettings()
@@ -515,6 +604,26 @@ class OrdersSettings(_Section):
     """The largest order, as a share of the stock's usual daily volume. None is the run's market.max_participation."""
 
 
+@dataclass(frozen=True)
+class RefitSettings(_Section):
+    """What a run's allocators are trained again on."""
+
+    run: Path
+    """A trained run's folder. Its settings and its executor are used."""
+    bars: Annotated[tuple[Path, ...], BeforeValidator(_paths)]
+    """Daily bars up to the last day: files or folders, raw or imported."""
+    out: Path
+    """A new folder, for `hrpm orders --run`."""
+    index: Path | None = None
+    """The latest bars of the index. None reads the run's file again, if it had one."""
+    universe: Path | None = None
+    """The latest spells of membership. None reads the run's file again, if it had one."""
+    groups: Path | None = None
+    """The latest table of groups. None reads the run's file again, if it had one."""
+    data: DataSettings = DataSettings()
+    machine: MachineSettings = MachineSettings()
+
+
 _ADAPTER = TypeAdapter(Settings)
 
 
@@ -532,7 +641,7 @@ def override(settings: Settings, changes: Mapping[str, Any], source: str = "") -
     return _validate(_ADAPTER, merged, source)
 
 
-def _validate[Checked: (Settings, DataSettings, OrdersSettings)](
+def _validate[Checked: (Settings, DataSettings, OrdersSettings, RefitSettings)](
     adapter: TypeAdapter[Checked], values: Any, source: str = ""
 ) -> Checked:
     try:
@@ -542,7 +651,7 @@ def _validate[Checked: (Settings, DataSettings, OrdersSettings)](
         raise SettingsError(f"{source}: {problems}" if source else problems) from None
 
 
-def checked[Checked: (Settings, DataSettings, OrdersSettings)](settings: Checked) -> Checked:
+def checked[Checked: (Settings, DataSettings, OrdersSettings, RefitSettings)](settings: Checked) -> Checked:
     """The same settings, or a `SettingsError` that names each one out of range."""
     adapter: Any = _ADAPTER if isinstance(settings, Settings) else TypeAdapter(type(settings))
     return _validate(adapter, dataclasses.asdict(settings))

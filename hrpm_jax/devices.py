@@ -127,6 +127,38 @@ def spread(function: Callable[..., Any], most: int, gather: bool = True) -> Call
     return mapped
 
 
+def spread_where(function: Callable[..., Any], most: int) -> Callable[..., Any]:
+    """`spread` over the items that a mask picks, in time that follows their number. The others' results are zeros."""
+
+    def mapped(wanted: jax.Array, *items: Any) -> Any:
+        count, shares = len(wanted), _shares()
+        turns = -(-count // (shares * most))
+        size = -(-count // (shares * turns))
+        order = jnp.argsort(~wanted)  # the wanted first, in chunks that go round the devices
+        places = np.arange(turns * shares * size).reshape(turns, shares, size).swapaxes(0, 1).reshape(-1, size)
+
+        def chunk(own: jax.Array) -> Any:
+            def worked() -> Any:
+                rows = order[jnp.minimum(own, count - 1)]
+                return in_chunks(function, size)(*jax.tree.map(lambda field: field[rows], items))
+
+            def skipped() -> Any:
+                return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(work))
+
+            work = jax.jit(worked)  # so that it is traced once
+            return jax.lax.cond(own[0] < wanted.sum(), work, skipped)
+
+        rows = jnp.asarray(np.argsort(places.ravel()))[jnp.argsort(order)]
+
+        def restored(field: jax.Array) -> jax.Array:
+            field = field.reshape(-1, *field.shape[2:])[rows]
+            return jnp.where(wanted.reshape(-1, *[1] * (field.ndim - 1)), field, jnp.zeros_like(field))
+
+        return jax.tree.map(restored, spread(chunk, 1)(jnp.asarray(places)))
+
+    return mapped
+
+
 def mean_gradient(loss: Callable[[Any, Any], Any], params: Any, items: Any, most: int) -> tuple[jax.Array, Any]:
     """`loss(params, item)` gives what to minimise and what to report. This gives the mean report, and the gradient.
 

@@ -1,16 +1,27 @@
 """Where the learned allocators train and are validated: the ledger, on the executor's cost curves."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax.scipy.special import entr
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from hrpm_jax.allocation.brokers import CurveBroker
-from hrpm_jax.allocation.portfolio import Allocator, Past, all_cash, in_proportion, past_at, rebalance_one, weights_at
+from hrpm_jax.allocation.panel import Panel
+from hrpm_jax.allocation.portfolio import (
+    Allocator,
+    Past,
+    all_cash,
+    in_proportion,
+    past_at,
+    rebalance_one,
+    weights_at,
+    with_interest,
+)
 from hrpm_jax.config import PortfolioSettings
 from hrpm_jax.data.split import Split
 from hrpm_jax.market import ledger
@@ -34,24 +45,64 @@ class Arena:
     first: Int[Array, ""]
     """The first training day with a full window."""
     end: Int[Array, ""]
-    """The day after the last training day, on which validation begins."""
+    """The day after the last training day. Without purged folds, validation begins on it."""
+    held_out: Int[Array, " 2"]
+    """The first day of a fold that is not trained on, and the day after its last. With none, both are `end`."""
+    panel: Panel | None
+    """Only training needs it."""
     validation_days: int = struct.field(pytree_node=False)
     period: int = struct.field(pytree_node=False)
     """Days from one decision to the next."""
+    room: int = struct.field(pytree_node=False)
+    """The most training days in a row that there are, whichever fold is held out."""
+    held_out_periods: int = struct.field(pytree_node=False, default=0)
+    """The most in a fold."""
 
     @staticmethod
-    def of(settings: PortfolioSettings, history: History, broker: CurveBroker, split: Split) -> Arena:
-        first, end = jnp.int32(split.train.start + settings.window_days - 1), jnp.int32(split.train.stop)
+    def of(
+        settings: PortfolioSettings, history: History, broker: CurveBroker, split: Split, panel: Panel | None = None
+    ) -> Arena:
+        """On the split's training days."""
+        first, end = split.train.start + settings.window_days - 1, split.train.stop
+        if settings.costs == "commission":
+            broker = replace(broker, costs=broker.costs * 0)
+            history = replace(history, costs=history.costs._replace(size_charge=jnp.float32(0)))
+        days = jnp.int32(first), jnp.int32(end), jnp.array([end, end], jnp.int32)
         capital = Wide.from_host(settings.capital)
-        return Arena(history, broker, capital, first, end, len(split.validation), settings.period)
+        return Arena(history, broker, capital, *days, panel, len(split.validation), settings.period, end - first)
+
+    def until(self, end: int, held_out: tuple[int, int] | None = None) -> Arena:
+        return replace(self, end=jnp.int32(end), held_out=jnp.array(held_out or (end, end), jnp.int32))
 
     @property
     def stocks(self) -> int:
         return self.history.bars.tradable.shape[1]
 
-    def periods_up_to(self, most: int) -> int:
-        """How many holding periods in a row, up to `most`, the training days have room for."""
-        return min(most, int(self.end - self.first - 1) // self.period)
+    @property
+    def slots(self) -> int:
+        return self.stocks if self.panel is None else self.panel.stocks.shape[1]
+
+    @property
+    def days(self) -> Panel:
+        if self.panel is None:
+            raise ValueError("this arena has no panel, so nothing can be trained in it")
+        return self.panel
+
+    def periods_up_to(self, most: int, beyond: int = 0) -> int:
+        """How many holding periods in a row, up to `most`, there is room for, with `beyond` more days after them."""
+        return min(most, (self.room - beyond - 1) // self.period)
+
+    def starts(self, key: PRNGKeyArray, shape: tuple[int, ...], length: int) -> Int[Array, "..."]:
+        """Days drawn evenly from those that begin `length` more training days."""
+        resumes = self.held_out[1] + self.period
+        before, after = (self.held_out[0] - length - self.first).clip(0), (self.end - length - resumes).clip(0)
+        drawn = jax.random.randint(key, shape, 0, before + after)
+        return jnp.where(drawn < before, self.first + drawn, resumes + drawn - before)
+
+    def trains_on(self, day: Int[Array, ""], length: int) -> Bool[Array, ""]:
+        """Whether `starts` could draw this day."""
+        resumed = (day >= self.held_out[1] + self.period) & (day + length < self.end)
+        return resumed | (day + length < self.held_out[0])
 
     def blank_past(self, lookback: int) -> Past:
         return past_at(self.history.bars, self.first, lookback)
@@ -65,8 +116,8 @@ class Arena:
             bars.close.high[day],
         )
         target = in_proportion(past.eligible, past, ledger.weights(cash, closes))
-        for _ in range(2):
-            _, target = allocator.decide(None, past, target)
+        target = jax.lax.fori_loop(0, 2, lambda _, weights: allocator.decide(None, past, weights)[1], target)
+        target = self.history.mandate.capped(target, past.eligible)
         lots = ledger.affordable(cash, ledger.orders_for(cash, target, closes), closes, self.history.costs)
         return Portfolio(Wide.of(jnp.maximum(self.capital.high - (lots * closes).sum(), 0)), lots)
 
@@ -75,6 +126,7 @@ class Arena:
     ) -> tuple[Portfolio, Array]:
         """Trade to a target decided at `day`'s close, and hold until the next decision. Returns the reward too."""
         after, closes = rebalance_one(self.history, self.broker, portfolio, day, target)[0], self.history.bars.close
+        after = with_interest(self.history.bars, after, day + 1, day + self.period)
         return after, reward(
             ledger.value(portfolio, closes[day]), ledger.value(after, closes[day + self.period]), target, eta
         )

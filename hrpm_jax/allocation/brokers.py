@@ -15,6 +15,7 @@ from hrpm_jax.execution.env import Child, ExecutionParams, Order, Result, charge
 from hrpm_jax.execution.evaluate import costs_of, order_of_size, over_tapes
 from hrpm_jax.execution.rollout import Executor, Window, rollout, window_of, work
 from hrpm_jax.market import ledger
+from hrpm_jax.market.costs import CostModel
 from hrpm_jax.market.history import History
 from hrpm_jax.market.impact import size_charge
 from hrpm_jax.market.ledger import Trades
@@ -96,12 +97,15 @@ class ExecutorBroker(_AtTheOpen):
 
         size = 3 * history.tape_bytes // 2 + (history.steps + 1) * 24 * len(orders)
         most = devices.in_flight(size, f"a day of {history.steps:,} steps with {len(orders):,} orders")
-        totals, closing, log = devices.spread(on_stock, most)(jnp.arange(orders.shape[1]), orders.T)
+        # Only a member's closing book is needed where there is no order, to cover an overdraft.
+        wanted = (orders != 0).any(axis=0) | (history.bars.member[day] & history.bars.tradable[day])
+        totals, closing, log = devices.spread_where(on_stock, most)(wanted, jnp.arange(orders.shape[1]), orders.T)
 
         def close_out(tape: Tape, lots: Array) -> tuple[Array, Wide, Array, Array]:
             taken, premium = take(tape.books.mirrored(), -lots)
             fill = jax.tree.map(jnp.atleast_1d, Fill(taken, taken * 0, premium, premium * 0))
-            return self._total(fill, tape.books.mid[None], tape, jnp.int32(SELL))
+            total = self._total(fill, tape.books.mid[None], tape, jnp.int32(SELL))
+            return jax.tree.map(lambda field: jnp.where(lots == 0, 0, field), total)
 
         return Worked(
             jax.vmap(partial(_charged, history, day))(orders, *jax.tree.map(jnp.transpose, totals)),
@@ -195,7 +199,11 @@ class CurveBroker(_AtTheOpen):
     def measure(executor: Executor, tapes: Tape, params: ExecutionParams, count: int | None = None) -> CurveBroker:
         """On the first `count` tapes, by default all."""
         costs = np.asarray(_in_volatilities(executor, tapes, params))[:count].mean(axis=0)
-        return CurveBroker.fitted(costs, (params.opening + params.span / 2) / tapes.steps)
+        return CurveBroker.fitted(costs, CurveBroker.midpoint_of(params, tapes.steps))
+
+    @staticmethod
+    def midpoint_of(params: ExecutionParams, steps: int) -> Float[Array, ""]:
+        return (params.opening + params.span / 2) / steps
 
     @staticmethod
     def fitted(costs: np.ndarray, midpoint: Array) -> CurveBroker:
@@ -209,8 +217,8 @@ class CurveBroker(_AtTheOpen):
         return CurveBroker(jnp.asarray(np.stack([curve] * len(SIDES)), jnp.float32), midpoint)
 
     @staticmethod
-    def costless() -> CurveBroker:
-        return CurveBroker(jnp.zeros((len(SIDES), len(CURVE_SIZES))), jnp.float32(0.5))
+    def costless(midpoint: Array | float = 0.5) -> CurveBroker:
+        return CurveBroker(jnp.zeros((len(SIDES), len(CURVE_SIZES))), jnp.float32(midpoint))
 
     def expected_prices(self, history: History, day: Array) -> Float[Array, " stock"]:
         opening = history.bars.open.high[day]
@@ -218,18 +226,21 @@ class CurveBroker(_AtTheOpen):
 
     def cost(self, history: History, day: Array, orders: Array) -> Float[Array, " stock"]:
         """The executor's cost, as a fraction of each order's notional."""
-        size = jnp.log(jnp.maximum(jnp.abs(orders), 1) / history.bars.usual_volume[day])
-        # The knots are evenly spaced in log size, so the curve is a sum of ramps.
-        cost = jnp.where(orders > 0, self.costs[0, 0], self.costs[1, 0])
-        for knot, rises in zip(np.log(CURVE_SIZES[:-1]), jnp.diff(self.costs).T, strict=True):
-            cost += jnp.where(orders > 0, rises[0], rises[1]) * ((size - knot) / _KNOT_GAP).clip(0, 1)
-        return jnp.minimum(cost * history.bars.volatility[day], 0.5)
+        size = jnp.where(orders == 0, -1, orders) / history.bars.usual_volume[day]
+        return self._markout(size, history.bars.volatility[day])
 
-    def all_in_cost(self, history: History, day: Array, lots: Array) -> Float[Array, " stock"]:
-        """The mean of buying and selling, with fees and the size charge."""
-        costs = history.costs
-        own = self.cost(history, day, lots) + self.cost(history, day, -lots) + costs.buy_fee.high + costs.sale_fee.high
-        return own / 2 + _size_charge(history, day, lots)
+    def _markout(self, size: Array, volatility: Array) -> Array:
+        # The knots are evenly spaced in log size, so the curve is a sum of ramps.
+        cost, log_size = jnp.where(size > 0, self.costs[0, 0], self.costs[1, 0]), jnp.log(jnp.abs(size))
+        for knot, rises in zip(np.log(CURVE_SIZES[:-1]), jnp.diff(self.costs).T, strict=True):
+            cost += jnp.where(size > 0, rises[0], rises[1]) * ((log_size - knot) / _KNOT_GAP).clip(0, 1)
+        return jnp.minimum(cost * volatility, 0.5)
+
+    def all_in_cost(self, costs: CostModel, size: Array, volatility: Array) -> Array:
+        """With fees and the size charge, for orders that are this share of a day's volume, and negative to sell."""
+        size = jnp.where(size > 0, jnp.maximum(size, 1e-9), jnp.minimum(size, -1e-9))  # where the slope is finite
+        fee = jnp.where(size > 0, costs.buy_fee.high, costs.sale_fee.high)
+        return fee + self._markout(size, volatility) + size_charge(costs.size_charge, size, jnp.float32(1), volatility)
 
     def work(self, history: History, day: Array, orders: Array) -> Worked:
         def fill(prices: Array, lots: Array) -> Trades:

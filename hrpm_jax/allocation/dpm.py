@@ -14,8 +14,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from hrpm_jax.allocation.arena import Arena
 from hrpm_jax.allocation.features import CASH_SCORE, patches, scaled, with_extra
 from hrpm_jax.allocation.portfolio import Past, choosable, past_at
-from hrpm_jax.allocation.reinforce import SoftmaxAllocator
+from hrpm_jax.allocation.softmax import SoftmaxAllocator
 from hrpm_jax.config import Settings
+from hrpm_jax.market.mandate import within_learned_cap
 from hrpm_jax.rl.learner import Adam, Footprint, State
 
 _FIRST_MAPS, _SECOND_MAPS, _KERNEL_DAYS = 2, 20, 3
@@ -47,6 +48,7 @@ class Dpm:
     arena: Arena
     adam: Adam
     lookback: int = struct.field(pytree_node=False)
+    max_weight: float | None = struct.field(pytree_node=False)
     shape: tuple[int, int] = struct.field(pytree_node=False)
     """An update's stretches, and the periods in each."""
 
@@ -54,7 +56,8 @@ class Dpm:
     def of(settings: Settings, arena: Arena) -> Dpm:
         own = settings.dpm
         adam = Adam.of(own.learning_rate, own.weight_decay, own.updates)
-        return Dpm(arena, adam, own.window_days, (own.episodes, arena.periods_up_to(own.periods)))
+        shape = own.episodes, arena.periods_up_to(own.periods)
+        return Dpm(arena, adam, own.window_days, settings.portfolio.max_weight, shape)
 
     @property
     def footprint(self) -> Footprint:
@@ -63,31 +66,38 @@ class Dpm:
         return Footprint(size, episodes=episodes)
 
     def allocator(self, params: Any) -> SoftmaxAllocator:
-        return SoftmaxAllocator(params, Eiie(), self.lookback)
+        return SoftmaxAllocator(params, Eiie(), self.lookback, self.max_weight)
 
     def init(self, key: PRNGKeyArray) -> State:
         params_key, key = jax.random.split(key)
         eligible = self.arena.history.bars.eligible
+        if panel := self.arena.panel:
+            eligible = jnp.pad(panel.eligible, ((0, len(eligible) - len(panel.eligible)), (0, 0)))
         memory = jnp.column_stack([jnp.full(len(eligible), jnp.exp(CASH_SCORE)), eligible])
-        params = Eiie().init(params_key, self.arena.blank_past(self.lookback), memory[0])
+        params = Eiie().init(params_key, self.arena.blank_past(self.lookback), jnp.ones(self.arena.stocks + 1))
         return self.adam.begin(params, key, memory / memory.sum(axis=1, keepdims=True))
 
     def update(self, state: State) -> tuple[State, Array]:
         arena, (episodes, periods) = self.arena, self.shape
         bars, costs = arena.history.bars, arena.history.costs
-        starts = jax.random.randint(state.step_key, (episodes, 1), arena.first, arena.end - periods * arena.period)
+        starts = arena.starts(state.step_key, (episodes, 1), periods * arena.period)
         days = starts + arena.period * jnp.arange(periods)[None]
 
         def relatives(day: Array, later: Array) -> Array:
-            return jnp.append(1.0, bars.close.high[later] / bars.close.high[day])
+            stocks = arena.days.stocks[day]
+            return jnp.append(1.0, bars.close.high[later, stocks] / bars.close.high[day, stocks])
+
+        def choose(params: Any, day: Array, held: Array) -> Array:
+            row = arena.days.on(day)
+            split = self.allocator(params).split(past_at(bars, day, self.lookback, row.stocks), held)
+            target, mandate = within_learned_cap(split, row.eligible, self.max_weight), arena.history.mandate
+            return mandate.among(row.stocks).applied(target, held, row.member, row.eligible, costs.gross_exposure)
 
         def stretch(params: Any, days: Array) -> tuple[Array, Array]:
             before = jnp.maximum(days - arena.period, 0)
             moves = jax.vmap(relatives)(before, days)
             remembered = jax.vmap(drifted)(state.memory[before], moves)
-            targets = jax.vmap(lambda day, held: self.allocator(params).split(past_at(bars, day, self.lookback), held))(
-                days, remembered
-            )
+            targets = jax.vmap(choose, (None, 0, 0))(params, days, remembered)
             held = jnp.concatenate([remembered[:1], jax.vmap(drifted)(targets[:-1], moves[1:])])
             ahead = jax.vmap(relatives)(days, days + arena.period)
             return jax.vmap(log_return, (0, 0, 0, None, None))(

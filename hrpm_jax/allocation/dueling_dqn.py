@@ -10,8 +10,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from hrpm_jax.allocation.arena import Arena
 from hrpm_jax.allocation.features import bar_features, patches, scaled, with_extra
+from hrpm_jax.allocation.panel import Panel
 from hrpm_jax.allocation.portfolio import Memoryless, Past, around_frozen, past_at
+from hrpm_jax.allocation.signals import centred
 from hrpm_jax.config import Settings
+from hrpm_jax.market.mandate import learned_cap
+from hrpm_jax.market.tape import SIDES
 from hrpm_jax.rl.learner import Adam, Footprint, State
 from hrpm_jax.rl.qlearning import Experience, QLearning, Transition
 
@@ -40,23 +44,32 @@ class DuelingNetwork(nn.Module):
 
 @struct.dataclass
 class DuelingAllocator(Memoryless):
-    """An `Allocator`. Its positions are all of one size, which fills the gross exposure allowed."""
+    """An `Allocator`. Its positions are all of one size, which fills the gross exposure, within the cap."""
 
     params: Any
     gross_exposure: Float[Array, ""]
     network: DuelingNetwork = struct.field(pytree_node=False)
     lookback: int = struct.field(pytree_node=False)
+    max_weight: float | None = struct.field(pytree_node=False)
+
+    def scores(self, past: Past) -> Float[Array, " stock"]:
+        """How much better it is to buy each stock than to stay out of it."""
+        advantages = jnp.asarray(self.network.apply(self.params, past, jnp.zeros(len(past.eligible)))[1])
+        return advantages[:, 0] - advantages[:, 1]
 
     def decide(self, memory: None, past: Past, weights: Array) -> tuple[Any, Array]:
-        _, advantages = self.network.apply(self.params, past, jnp.sign(weights[1:]))
+        held = jnp.sign(weights[1:]).clip(POSITIONS[self.network.actions - 1])
+        _, advantages = self.network.apply(self.params, past, held)
         positions = jnp.array(POSITIONS)[jnp.argmax(jnp.asarray(advantages), axis=1)] * past.eligible
         size = 1 / jnp.maximum(jnp.abs(positions).sum() / self.gross_exposure, positions.sum()).clip(1)
+        size = jnp.minimum(size, learned_cap(self.max_weight, past.eligible))
         return memory, around_frozen(jnp.append(1 - size * positions.sum(), size * positions), past, weights)
 
 
 class Holding(NamedTuple):
     day: Int[Array, ""]
     stock: Int[Array, ""]
+    """Its slot in the panel."""
     position: Int[Array, ""]
 
 
@@ -68,18 +81,13 @@ class Memory(NamedTuple):
 @jax.jit
 def _payoffs(arena: Arena) -> tuple[Array, Array]:
     """For a decision on each day, in percent: each stock's return over the others' mean, and its cost to trade."""
-    history, days = arena.history, len(arena.history.bars.eligible)
 
-    def on(day: Array) -> tuple[Array, Array]:
-        eligible, trading = history.bars.eligible[day], jnp.minimum(day + 1, days - 1)
-        now, later = (
-            arena.broker.expected_prices(history, jnp.minimum(trading + ahead, days - 1)) for ahead in (0, arena.period)
-        )
-        returns, count = jnp.where(eligible, later / now - 1, 0), jnp.maximum(eligible.sum(), 1)
-        costs = arena.broker.all_in_cost(history, trading, arena.capital.high / count / now)
-        return 100 * eligible * (returns - returns.sum() / count), 100 * eligible * costs
+    def on(row: Panel) -> tuple[Array, Array]:
+        size = arena.capital.high / row.eligible.sum().clip(1) / row.turnover
+        both = sum(arena.broker.all_in_cost(arena.history.costs, side * size, row.volatility) for side in SIDES)
+        return centred(row.returns[:, None], row.eligible)[:, 0], 100 * row.eligible * both / 2
 
-    return jax.vmap(on)(jnp.arange(days))
+    return jax.vmap(on)(arena.days)
 
 
 @struct.dataclass
@@ -87,19 +95,20 @@ class DuelingDqn:
     """An episode follows one stock. Its reward is its position times its lead on the other stocks, less costs."""
 
     arena: Arena
-    leads: Float[Array, "day stock"]
-    costs: Float[Array, "day stock"]
+    leads: Float[Array, "day slot"]
+    costs: Float[Array, "day slot"]
     adam: Adam
     rule: QLearning
     discount: Float[Array, ""]
     network: DuelingNetwork = struct.field(pytree_node=False)
     lookback: int = struct.field(pytree_node=False)
     episodes: int = struct.field(pytree_node=False)
+    max_weight: float | None = struct.field(pytree_node=False)
 
     @staticmethod
     def of(settings: Settings, arena: Arena) -> DuelingDqn:
         own = settings.dueling_dqn
-        leads, costs = _payoffs(arena)
+        leads, costs = jnp.zeros((2, 1, 1)) if arena.panel is None else _payoffs(arena)
         return DuelingDqn(
             arena,
             leads,
@@ -110,6 +119,7 @@ class DuelingDqn:
             DuelingNetwork(own.width, 3 if settings.market.shorting else 2),
             own.window_days,
             own.episodes,
+            settings.portfolio.max_weight,
         )
 
     @property
@@ -119,7 +129,8 @@ class DuelingDqn:
         return Footprint(working, episodes=self.episodes * _RESTART_CHANCE)
 
     def allocator(self, params: Any) -> DuelingAllocator:
-        return DuelingAllocator(params, self.arena.history.costs.gross_exposure, self.network, self.lookback)
+        gross = self.arena.history.costs.gross_exposure
+        return DuelingAllocator(params, gross, self.network, self.lookback, self.max_weight)
 
     def init(self, key: PRNGKeyArray) -> State:
         params_key, episode_key, key = jax.random.split(key, 3)
@@ -140,18 +151,16 @@ class DuelingDqn:
     def score(self, params: Any) -> Array:
         return self.arena.validate(self.allocator(params))
 
-    @property
-    def _last_day(self) -> Array:
-        """The last decision whose reward lies wholly within the training days."""
-        return self.arena.end - self.arena.period - 2
-
     def _begin(self, key: PRNGKeyArray) -> Holding:
-        counts = jnp.array([self._last_day - self.arena.first + 1, self.arena.stocks, self.network.actions])
-        day, stock, action = (jax.random.uniform(key, (3,)) * counts).astype(jnp.int32)
-        return Holding(self.arena.first + day, stock, jnp.array(POSITIONS)[action])
+        """On a day whose reward lies wholly within the training days."""
+        (day_key, key), counts = jax.random.split(key), jnp.array([self.arena.slots, self.network.actions])
+        stock, action = (jax.random.uniform(key, (2,)) * counts).astype(jnp.int32)
+        return Holding(self.arena.starts(day_key, (), self.arena.period + 1), stock, jnp.array(POSITIONS)[action])
 
     def _branches(self, params: Any, state: Holding) -> tuple[Array, list[Array]]:
-        past = past_at(self.arena.history.bars, state.day, self.lookback, state.stock[None])
+        past = past_at(
+            self.arena.history.bars, state.day, self.lookback, self.arena.days.stocks[state.day, state.stock][None]
+        )
         streams: Any = self.network.apply(params, past, state.position[None])
         return streams[0][0], [streams[1][0]]
 
@@ -163,6 +172,8 @@ class DuelingDqn:
             position < 0
         )
         following = Holding(state.day + self.arena.period, state.stock, position)
-        restarts = (following.day > self._last_day) | jax.random.bernoulli(restart_key, _RESTART_CHANCE)
+        restarts = ~self.arena.trains_on(following.day, self.arena.period + 1) | jax.random.bernoulli(
+            restart_key, _RESTART_CHANCE
+        )
         transition = Transition(state, actions, position * self.leads[where] - fees, self.discount, following)
         return transition, jax.tree.map(lambda a, b: jnp.where(restarts, a, b), self._begin(start_key), following)

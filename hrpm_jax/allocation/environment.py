@@ -39,7 +39,7 @@ class PortfolioEnv:
 
     def reset(self, key: PRNGKeyArray) -> tuple[PortfolioState, Observation]:
         arena = self.arena
-        day = jax.random.randint(key, (), arena.first, arena.end - self.periods * arena.period)
+        day = arena.starts(key, (), self.periods * arena.period)
         state = PortfolioState(all_cash(arena.capital, arena.stocks), day, jnp.int32(self.periods))
         return state, self._observe(state)
 

@@ -29,7 +29,7 @@ class Past(NamedTuple):
     extra: Float[Array, "stock column"]
     """The latest values of the user's own columns, standardised on training days."""
     eligible: Bool[Array, " stock"]
-    """Whether the stock has a full window of history, and traded that day or on its own market's last one."""
+    """Whether it is a member, has a full window of history, and traded that day or on its own market's last one."""
 
     @property
     def closes(self) -> Float[Array, "day stock"]:
@@ -110,10 +110,31 @@ def all_cash(capital: Wide, stocks: int) -> Portfolio:
 
 
 def weights_at(bars: Bars, portfolio: Portfolio, day: Int[Array, ""]) -> Float[Array, " asset"]:
-    """What an allocator is shown at a close. A stock whose data have ended is about to be cash."""
-    weights = ledger.weights(portfolio, bars.close.high[day])
-    leaving = jnp.where(bars.ended[day], weights[1:], 0)
+    """What an allocator is shown at a close. A stock that has ended, or has left the universe, is about to be cash."""
+    return as_cash(ledger.weights(portfolio, bars.close.high[day]), bars.leaving[day])
+
+
+def as_cash(weights: Float[Array, " asset"], stocks: Bool[Array, " stock"]) -> Float[Array, " asset"]:
+    leaving = jnp.where(stocks, weights[1:], 0)
     return weights + jnp.append(leaving.sum(), -leaving)
+
+
+def mandated(history: History, portfolio: Portfolio, day: Int[Array, ""], target: Array) -> Float[Array, " asset"]:
+    """What is traded to, when an allocator asks for `target`: that within the market's rules and the mandate."""
+    bars, costs = history.bars, history.costs
+    weights = as_cash(ledger.weights(portfolio, bars.close.high[day]), bars.ended[day])
+    return history.mandate.applied(
+        ledger.permitted(target, costs), weights, bars.member[day], bars.eligible[day], costs.gross_exposure
+    )
+
+
+def with_interest(bars: Bars, portfolio: Portfolio, since: Int[Array, ""], day: Int[Array, ""]) -> Portfolio:
+    return ledger.with_interest(portfolio, bars.interest[day] - bars.interest[since])
+
+
+def scores_of(allocator: Allocator, past: Past, target: Float[Array, " asset"]) -> Float[Array, " stock"]:
+    """How the allocator ranks the stocks: by its `scores(past)` if it has that, or else by its target."""
+    return allocator.scores(past) if hasattr(allocator, "scores") else target[1:]
 
 
 class Day(NamedTuple):
@@ -128,17 +149,28 @@ KINDS = ("rebalance", "cover", "delisting")
 
 
 def orders_at(history: History, portfolio: Portfolio, day: Int[Array, ""], target: Array) -> Int[Array, " stock"]:
-    """Signed lots for a target, sized at the closes of the day on which it was decided."""
-    orders = ledger.orders_for(portfolio, ledger.permitted(target, history.costs), history.bars.close.high[day])
+    """Signed lots for a `mandated` target, sized at the closes of the day on which it was decided."""
+    orders = ledger.orders_for(portfolio, target, history.bars.close.high[day])
     return jnp.where(history.bars.ended[day], 0, orders)
+
+
+def for_members(portfolio: Portfolio, orders: Array, member: Bool[Array, " stock"]) -> Int[Array, " stock"]:
+    """A stock that has left the universe since the decision may only be closed."""
+    return jnp.where(member, orders, orders.clip(jnp.minimum(-portfolio.lots, 0), jnp.maximum(-portfolio.lots, 0)))
 
 
 def sendable(
     portfolio: Portfolio, orders: Array, prices: Array, capacity: Array, costs: CostModel
 ) -> tuple[Array, Array]:
     """The orders with the buys cut to what can be afforded at these prices, and the same within `capacity`."""
-    ordered = ledger.affordable(portfolio, orders, prices, costs)
-    return ordered, ledger.affordable(portfolio, ordered.clip(-capacity[:, 0], capacity[:, 1]), prices, costs)
+
+    def within_means(orders: Array) -> Array:
+        # Small sales go first, since they will pay for nothing. Cutting the buys can then make more small ones.
+        orders = ledger.affordable(portfolio, ledger.worth_sending(portfolio, orders, prices, costs), prices, costs)
+        return ledger.worth_sending(portfolio, orders, prices, costs)
+
+    ordered = within_means(orders)
+    return ordered, within_means(ordered.clip(-capacity[:, 0], capacity[:, 1]))
 
 
 def trade_day(
@@ -155,16 +187,14 @@ def trade_day(
     waits if its market is shut, and so do the buys that its sale would have paid for. An overdraft is covered
     through the closing book. If even that cannot, buys are cancelled instead.
     """
-    bars, costs, opening, capacity = (
-        history.bars,
-        history.costs,
-        *(each(history, day) for each in (broker.opening, broker.capacity)),
-    )
+    bars, costs = history.bars, history.costs
+    opening, capacity = broker.opening(history, day), broker.capacity(history, day)
     tradable, closes = bars.tradable[day], bars.close.high[day]
 
     def begin(portfolio: Portfolio, orders: Array) -> tuple[Portfolio, Trades, Array, Array, Array]:
         delisted = ledger.at_prices(jnp.where(first & bars.ended[day - 1], -portfolio.lots, 0), bars.close[day])
         portfolio = ledger.settle(portfolio, delisted, costs)
+        orders = for_members(portfolio, orders, bars.member[day])
         ordered, sent = sendable(portfolio, jnp.where(tradable, orders, 0), opening, capacity, costs)
         waits = bars.closed[day] | (tradable & (bars.closed[day] & (orders < 0)).any())
         return portfolio, delisted, ordered, sent, jnp.where(waits, orders - ordered, 0)
@@ -191,6 +221,7 @@ def rebalance_one(
     history: History, broker: Broker, portfolio: Portfolio, day: Int[Array, ""], target: Float[Array, " asset"]
 ) -> tuple[Portfolio, Trades, Trades]:
     """Trade one portfolio through the day after `day`. Returns it, its worked trades and its covering sales."""
-    batch = jax.tree.map(lambda field: field[None], (portfolio, orders_at(history, portfolio, day, target)))
+    orders = orders_at(history, portfolio, day, mandated(history, portfolio, day, target))
+    batch = jax.tree.map(lambda field: field[None], (with_interest(history.bars, portfolio, day, day + 1), orders))
     after, trades, *_ = trade_day(history, broker, batch[0], day + 1, batch[1])
     return jax.tree.map(lambda field: field[0], (after, trades.worked, trades.covering))

@@ -24,10 +24,13 @@ class Ucrp(Memoryless):
 class BuyAndHold(Memoryless):
     """Equal weights once, and no trade after."""
 
+    in_steps: bool = struct.field(pytree_node=False, default=False)
+    """Whether a cap on turnover spreads that purchase. It then goes on whenever over 2% is in cash."""
     lookback = 1
 
     def decide(self, memory: None, past: Past, weights: Array) -> tuple[Any, Array]:
-        return memory, jnp.where((weights[1:] > 0).any(), weights, in_proportion(past.eligible, past, weights))
+        bought = weights[0] < 0.02 if self.in_steps else (weights[1:] > 0).any()
+        return memory, jnp.where(bought, weights, in_proportion(past.eligible, past, weights))
 
 
 @struct.dataclass
@@ -128,5 +131,5 @@ def rules_of(settings: Settings) -> dict[str, Allocator]:
         "winner": Follow(1, window),
         "loser": Follow(-1, window),
         "anticor": Anticor(2 * rules.anticor_days + 1),
-        "buy_and_hold": BuyAndHold(),
+        "buy_and_hold": BuyAndHold(settings.portfolio.max_turnover is not None),
     }

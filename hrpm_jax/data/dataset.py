@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -17,6 +17,7 @@ from hrpm_jax.data.bars.layouts import MOST_BARS
 from hrpm_jax.data.books.basis import bars_of, place_books
 from hrpm_jax.data.books.tapes import BookDay
 from hrpm_jax.data.ticks import ticks_of
+from hrpm_jax.data.universe import Spells, groups_of
 from hrpm_jax.errors import DataError
 
 TRAILING_DAYS = 20
@@ -54,6 +55,10 @@ class Dataset:
     """Each day's place in `books`, or -1."""
     book_basis: np.ndarray
     """[book, (price, size)]: what puts each book in the units of the bars."""
+    member: np.ndarray
+    """Whether the stock is in the universe. With none given, all are."""
+    groups: tuple[str, ...] | None
+    """Each stock's, or a blank."""
     notes: Notes
     """What was dropped, repaired or assumed in reading the bars and books."""
 
@@ -103,6 +108,10 @@ class Dataset:
         """A hash of what only the allocators see."""
         return _hash([self.extra] if self.index is None else [self.extra, self.index])
 
+    def universe_fingerprint(self) -> str | None:
+        """A hash of the members and groups, if there are any."""
+        return None if self.member.all() and not self.groups else _hash([self.member, np.array(self.groups or "")])
+
 
 def _hash(arrays: list[np.ndarray]) -> str:
     digest = hashlib.sha256()
@@ -118,8 +127,14 @@ def closes_on(index: pa.Table, dates: np.ndarray) -> np.ndarray:
     return np.where(fresh, index["close"].to_numpy()[latest], np.nan)
 
 
-def assemble(bars: pa.Table | None, books: Sequence[BookDay] = (), index: pa.Table | None = None) -> Dataset:
-    """Join bars and books. Without bars, they follow from the books; with them, they set the universe."""
+def assemble(
+    bars: pa.Table | None,
+    books: Sequence[BookDay] = (),
+    index: pa.Table | None = None,
+    spells: Spells | None = None,
+    groups: Mapping[str, str] | None = None,
+) -> Dataset:
+    """Join bars and books. Without bars, they follow from the books; with them, they say which stocks there are."""
     separate = bars is not None
     if bars is None:
         for book in books:
@@ -152,6 +167,8 @@ def assemble(bars: pa.Table | None, books: Sequence[BookDay] = (), index: pa.Tab
     )
 
     kept, book_index, basis = place_books(books, symbols, dates, panel, separate)
+    notes = _notes(bars, books, dict(zip((book[:2] for book in kept), basis, strict=True)) if separate else None)
+    member, unmatched = spells.membership(symbols, dates, ~missing) if spells else (np.ones_like(missing), {})
     return Dataset(
         symbols,
         dates,
@@ -165,7 +182,9 @@ def assemble(bars: pa.Table | None, books: Sequence[BookDay] = (), index: pa.Tab
         books=kept,
         book_index=book_index,
         book_basis=basis,
-        notes=_notes(bars, books, dict(zip((book[:2] for book in kept), basis, strict=True)) if separate else None),
+        member=member,
+        groups=None if groups is None else groups_of(symbols, member.any(axis=0), groups),
+        notes={symbol: {**notes.get(symbol, {}), **unmatched.get(symbol, {})} for symbol in {**notes, **unmatched}},
     )
 
 

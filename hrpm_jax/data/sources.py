@@ -1,4 +1,4 @@
-"""The bars, books and index that the settings name."""
+"""The bars, books, index and universe that the settings name."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,8 +17,9 @@ from hrpm_jax.data.bars.series import Series
 from hrpm_jax.data.books.basis import bars_of
 from hrpm_jax.data.books.reader import read_books
 from hrpm_jax.data.books.tapes import BookDay
-from hrpm_jax.data.builtin import builtin_bars
+from hrpm_jax.data.builtin import builtin_bars, planted_bars
 from hrpm_jax.data.tables.selection import check_selection
+from hrpm_jax.data.universe import Spells, read_groups, read_spells
 from hrpm_jax.errors import DataError, SettingsError
 
 OF_BARS = ("extra_columns", "splits", "answers", "prices", "volume_unit", "turnover_unit")
@@ -31,6 +32,8 @@ class Sources(NamedTuple):
     bars: pa.Table | None
     books: Sequence[BookDay] = ()
     index_bars: pa.Table | None = None
+    spells: Spells | None = None
+    groups: dict[str, str] | None = None
 
 
 def read_sources(settings: Settings, account: Account | None = None) -> Sources:
@@ -45,7 +48,16 @@ def read_sources(settings: Settings, account: Account | None = None) -> Sources:
     check_selection(data.keep, account)
     if bars is None:
         _check_moves(books, ", ".join(map(str, settings.books)), data)
-    return Sources(builtin_bars() if bars is None and not books else bars, books, read_index(settings))
+    if bars is None and not books:
+        bars = planted_bars() if settings.planted else builtin_bars()
+    return Sources(bars, books, read_index(settings), *read_universe(settings))
+
+
+def read_universe(settings: Settings) -> tuple[Spells | None, dict[str, str] | None]:
+    return (
+        read_spells(settings.universe, settings.data) if settings.universe else None,
+        read_groups(settings.groups, settings.data) if settings.groups else None,
+    )
 
 
 def bar_settings(settings: Settings) -> DataSettings:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hrpm_jax.config import SplitSettings
-from hrpm_jax.errors import DataError
+from hrpm_jax.errors import DataError, SettingsError
 
 
 class Split(NamedTuple):
@@ -31,6 +31,14 @@ def split_days(dates: np.ndarray, settings: SplitSettings) -> Split:
     """Split by the dates given. Boundaries that are not given keep the proportions 60, 15 and 25."""
     days = days_between(dates, settings)
     start, end = days.start, days.stop
+    if not settings.test:
+        if settings.train_end or settings.validation_end:
+            raise SettingsError("without split.test, split.train_end and split.validation_end cannot be set")
+        # The last day stands for the test days, where anything is measured on those.
+        train_end = start + round(0.8 * (end - start))
+        split = Split(range(start, train_end), range(train_end, end), range(end - 1, end))
+        require_days(split, dates, (2, 1, 1), "the executor")
+        return split
     train_end = _after(dates, settings.train_end) if settings.train_end else start + round(0.6 * (end - start))
     validation_end = train_end + round(0.375 * (end - train_end))
     if settings.validation_end:

@@ -1,11 +1,6 @@
 """The user's own encoder, head, features and reward, which a run knows by their import paths."""
 
-import ast
-import dataclasses
 import functools
-import pkgutil
-import sys
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -16,6 +11,7 @@ from hrpm_jax.config import ExecutionSettings
 from hrpm_jax.errors import SettingsError
 from hrpm_jax.execution.features import OwnFeatures
 from hrpm_jax.execution.rewards import Reward
+from hrpm_jax.import_paths import imported_function, imported_module
 from hrpm_jax.market.tape import Book, Levels, Tape
 from hrpm_jax.market.wide import Wide
 
@@ -40,65 +36,13 @@ class OwnParts(NamedTuple):
     @staticmethod
     def of(settings: ExecutionSettings) -> OwnParts:
         paths = {name: getattr(settings, name) for name in OwnParts._fields}
-        return OwnParts(**{name: path and _imported(name, path) for name, path in paths.items()})
+        return OwnParts(**{name: path and _part(name, path) for name, path in paths.items()})
 
 
-def import_path(name: str, part: Any) -> str:
-    """The setting that names a part: a function or class at the top of its module, or a flax module with its fields."""
-    if isinstance(part, str):
-        return part
-    source, fields = part, ""
-    if isinstance(part, nn.Module):
-        source = type(part)
-        own = [field for field in dataclasses.fields(part) if field.name not in ("parent", "name")]
-        given = [
-            f"{each.name}={getattr(part, each.name)!r}" for each in own if getattr(part, each.name) != each.default
-        ]
-        fields = f"({', '.join(given)})" if given else ""
-    path = f"{getattr(source, '__module__', '')}:{getattr(source, '__qualname__', '')}"
-    if not _leads_to(path, source):
-        raise SettingsError(
-            f"execution.{name}: a run keeps its import path and pickles nothing, so define it at the top level of a "
-            "module, and not as a lambda, a partial, a wrapper of another function or inside a function"
-        )
-    return path + fields
-
-
-def _leads_to(path: str, source: Any) -> bool:
-    try:
-        return pkgutil.resolve_name(path) is source
-    except ImportError, AttributeError, ValueError:
-        return False
-
-
-def _imported(name: str, path: str) -> Any:
-    target, _, arguments = path.partition("(")
-    if (here := str(Path.cwd())) not in sys.path:  # as `python -m` has it, and the `hrpm` script does not
-        sys.path.append(here)
-    if target.partition(":")[0].endswith(".py"):
-        raise SettingsError(f"execution.{name} = {path} must name a module, and not its file: leave out .py")
-    try:
-        found = pkgutil.resolve_name(target)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SettingsError(
-            f"execution.{name} = {path} cannot be imported ({error}). Work in its folder, or put that on PYTHONPATH. "
-            "One from __main__ must be defined or imported by the script that is running"
-        ) from None
+def _part(name: str, path: str) -> Any:
     if name not in _MODULES:
-        if arguments or not callable(found):
-            raise SettingsError(f"execution.{name} = {path} must name a function, with no arguments after it")
-        return found
-    if not (isinstance(found, type) and issubclass(found, nn.Module)):
-        raise SettingsError(f"execution.{name} = {path} must name a subclass of flax.linen.Module")
-    try:
-        call: Any = ast.parse(f"module({arguments or ')'}", mode="eval").body
-        fields: dict[Any, Any] = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-        module = found(*map(ast.literal_eval, call.args), **fields)
-        hash(module)
-    except (SyntaxError, ValueError, TypeError, AttributeError) as error:
-        raise SettingsError(
-            f"execution.{name} = {path}: its fields must be the class's own, and numbers, text or tuples ({error})"
-        ) from None
+        return imported_function(f"execution.{name}", path)
+    module = imported_module(f"execution.{name}", path)
     if getattr(module, "lookback", 1) not in range(1, _MOST_LOOKBACK + 1):
         raise SettingsError(f"execution.{name} = {path}: its lookback must be from 1 to {_MOST_LOOKBACK:,} steps")
     return module

@@ -47,12 +47,18 @@ class Bars:
     """Whether the stock's own market is shut, so that its orders wait."""
     ended: Bool[Array, "day stock"]
     """Whether its data have ended."""
+    member: Bool[Array, "day stock"]
+    """Whether it is in the universe."""
+    leaving: Bool[Array, "day stock"]
+    """Whether a holding is about to be cash: its data have ended, or it trades and is no longer a member."""
     eligible: Bool[Array, "day stock"]
     age: Int[Array, "day stock"]
     """Days of history, that day included."""
     extra: Float[Array, "day stock column"]
     """Standardised, within five deviations. A blank is the mean."""
     benchmark: Float[Array, " day"]
+    interest: Float[Array, " day"]
+    """The log of what cash has grown by since the first day."""
 
 
 def build_bars(dataset: Dataset, settings: Settings, scales: np.ndarray, read_ticks: bool) -> Bars:
@@ -62,6 +68,7 @@ def build_bars(dataset: Dataset, settings: Settings, scales: np.ndarray, read_ti
     limits = _limits(prices, market.price_limit)
     one_price, locked = _locked(prices, dataset.volume > 0, limits)
     lots = np.floor(market.max_participation * dataset.volume / market.lot + 1e-6).clip(max=MOST_LOTS)
+    trading = (dataset.volume > 0) | dataset.closed
 
     def single(values: np.ndarray) -> Array:
         return jnp.asarray(values.astype(np.float32))
@@ -80,10 +87,15 @@ def build_bars(dataset: Dataset, settings: Settings, scales: np.ndarray, read_ti
         tradable=jnp.asarray(dataset.tradable),
         closed=jnp.asarray(dataset.closed),
         ended=jnp.asarray(dataset.ended),
-        eligible=jnp.asarray(((dataset.volume > 0) | dataset.closed) & (age >= settings.portfolio.window_days)),
+        member=jnp.asarray(dataset.member),
+        leaving=jnp.asarray(dataset.ended | (trading & ~dataset.member)),
+        eligible=jnp.asarray(trading & dataset.member & (age >= settings.portfolio.window_days)),
         age=jnp.asarray(age.astype(np.int32)),
         extra=single(np.nan_to_num((dataset.extra - scales[0]) * scales[1]).clip(-5, 5)),
         benchmark=single(_benchmark(dataset)),
+        interest=single(
+            (dataset.dates - dataset.dates[0]).astype(int) / 365 * np.log1p(settings.portfolio.cash_interest)
+        ),
     )
 
 
@@ -137,8 +149,9 @@ def extra_scales(dataset: Dataset, training_days: range) -> np.ndarray:
 
 
 def _benchmark(dataset: Dataset) -> np.ndarray:
-    """The index, from 1. On days that it does not cover, the stocks' mean return stands in."""
-    returns = np.ma.diff(np.ma.log(dataset.prices[..., 3]), axis=0).mean(axis=1).filled(0)
+    """The index, from 1. On days that it does not cover, the members' mean return stands in."""
+    returns = np.ma.diff(np.ma.log(dataset.prices[..., 3]), axis=0)
+    returns = np.ma.masked_where(~dataset.member[:-1], returns).mean(axis=1).filled(0)
     if dataset.index is not None:
         own = np.diff(np.log(dataset.index))
         returns = np.where(np.isfinite(own), own, returns)

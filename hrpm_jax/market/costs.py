@@ -22,6 +22,7 @@ class CostModel(NamedTuple):
     shorting: Bool[Array, ""]
     gross_exposure: Float[Array, ""]
     same_day_sales: Bool[Array, ""]
+    min_trade: Float[Array, ""]
 
     @staticmethod
     def of(settings: Settings, days_a_year: int = USUAL_DAYS_A_YEAR) -> CostModel:
@@ -35,4 +36,5 @@ class CostModel(NamedTuple):
             jnp.bool_(market.shorting),
             jnp.float32(market.gross_exposure),
             jnp.bool_(market.same_day_sales),
+            jnp.float32(settings.portfolio.min_trade),
         )

@@ -14,6 +14,7 @@ from hrpm_jax.data.dataset import Dataset
 from hrpm_jax.errors import SettingsError
 from hrpm_jax.market.bars import Bars, build_bars
 from hrpm_jax.market.costs import CostModel
+from hrpm_jax.market.mandate import Mandate
 from hrpm_jax.market.simulate import DEFAULT_LIQUIDITY, DayToSimulate, Liquidity, at_one_price, simulate_books
 from hrpm_jax.market.tape import Tape, bytes_per_step, split_arrivals
 from hrpm_jax.stats.metrics import days_a_year
@@ -26,6 +27,7 @@ _LEAST_LEVELS = 5
 class History:
     bars: Bars
     costs: CostModel
+    mandate: Mandate
     liquidity: Liquidity
     lot: Float[Array, ""]
     """In shares."""
@@ -128,6 +130,7 @@ def build_history(dataset: Dataset, settings: Settings, scales: np.ndarray, read
     bars = build_bars(dataset, settings, scales, read_ticks)
     costs, latency = CostModel.of(settings, days_a_year(dataset.dates)), settings.data.latency_ms / 1000
     lot, latency = jnp.float32(settings.market.lot), latency / settings.data.step_seconds
+    mandate = Mandate.of(settings.portfolio, dataset.groups)
     return History(
-        bars, costs, liquidity, lot, None, None, simulates, steps, levels, latency, settings.data.book_columns
+        bars, costs, mandate, liquidity, lot, None, None, simulates, steps, levels, latency, settings.data.book_columns
     )

@@ -74,6 +74,15 @@ def affordable(portfolio: Portfolio, orders: Array, prices: Float[Array, " stock
     return jnp.where((orders > 0) & (wanted > budget), jnp.minimum(cut, orders), orders)
 
 
+def worth_sending(portfolio: Portfolio, orders: Array, prices: Float[Array, " stock"], costs: CostModel) -> Array:
+    """The orders, without those under the smallest trade that would not close a position."""
+    return jnp.where((jnp.abs(orders) * prices >= costs.min_trade) | (orders == -portfolio.lots), orders, 0)
+
+
+def with_interest(portfolio: Portfolio, log_growth: Float[Array, ""]) -> Portfolio:
+    return portfolio._replace(cash=portfolio.cash + portfolio.cash.high * jnp.expm1(log_growth))
+
+
 def commission(trades: Trades, costs: CostModel) -> Wide:
     """c_com of Definition 7, on buys and on sales, with any tax on sales and the exchange's fees."""
     rate = jax.tree.map(lambda buy, sale: jnp.where(trades.lots > 0, buy, -sale), costs.buy_fee, costs.sale_fee)

@@ -1,6 +1,7 @@
 """report.html: one self-contained page, made from the files of a run's folder."""
 
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from hrpm_jax.report.execution_plots import learning_curves
 from hrpm_jax.report.figures import data_url
 from hrpm_jax.report.parts import Notice, Plot, Points, Section
 from hrpm_jax.report.tables import Table
-from hrpm_jax.runs.folder import checkpoint_path, curve_path, executor_folder, read_stages
+from hrpm_jax.runs.folder import checkpoint_path, curve_path, executor_folder, read_evidence, read_stages
 from hrpm_jax.runs.writing import replacing
 
 
@@ -80,8 +81,13 @@ def _backtest(folder: Path, stage: dict[str, Any], executor_name: str, compared:
         name: [pq.read_table(curve_path(checkpoint_path(folder, name, fold))) for fold in range(portfolio["folds"])]
         for name in portfolio["learners"]
     }
+    judged: list[Any] = _untrained(curves)
+    if stage.get("purged_folds") and curves:
+        folds = product(curves, range(portfolio["folds"]))
+        evidence = {key: read_evidence(checkpoint_path(folder, *key))[0] for key in folds}
+        judged = [tables.evidence_table(evidence, stage["periods_a_year"])]
     sections = [
-        Section("Verdict", [*tables.verdict_sentences(verdicts), Notice(books), *generated, *_untrained(curves)]),
+        Section("Verdict", [*tables.verdict_sentences(verdicts), Notice(books), *generated, *judged]),
         Section(
             "Performance",
             [
@@ -112,9 +118,10 @@ def _backtest(folder: Path, stage: dict[str, Any], executor_name: str, compared:
         comparison = pq.read_table(folder / "comparison.parquet")
         capital = Plot("Net return against capital.", plots.return_against_capital(comparison))
         sections.append(Section("What the hierarchy adds", [tables.executors_table(comparison), capital]))
+    shown = "the mean over the purged folds' held-out days" if stage.get("purged_folds") else "a line for each seed"
     learning = [
         Plot(
-            f"{name}, in the first fold: a line for each seed, and a dot at the checkpoint chosen.",
+            f"{name}, in the first fold: {shown}, and a dot at the checkpoint chosen.",
             learning_curves(folds[0], "validation reward, %"),
         )
         for name, folds in curves.items()

@@ -17,7 +17,9 @@ from hrpm_jax.report.tables import columns_of, in_order
 
 _COLOURS = {"hrpm": "C0", "dueling_dqn": "C1", "dpm": "C2", "ucrp": "black", "index": "0.55"}
 _COLOURS |= {"olmar": "C3", "wmamr": "C4", "winner": "C5", "loser": "C6", "anticor": "C8", "buy_and_hold": "C9"}
-_MAIN = ("hrpm", "dueling_dqn", "dpm", "ucrp", "index")
+_COLOURS |= {"min_variance": "teal", "risk_parity": "olive", "momentum": "orchid"}
+_COLOURS |= {"ridge_top_k": "goldenrod", "mean_variance": "firebrick"}
+_MAIN = ("ridge_top_k", "mean_variance", "hrpm", "dueling_dqn", "dpm", "ucrp", "index")
 _STOCKS_SHOWN = 19
 
 
@@ -32,7 +34,7 @@ def _date_axis(axes: Axes) -> None:
 
 
 def _bands(equity: pa.Table, transform: Callable[[np.ndarray], np.ndarray], label: str) -> Figure:
-    """The learned strategies on the left and the rules on the right, each beside ucrp."""
+    """The strategies that are fitted on the left, and the other rules on the right, each beside ucrp."""
     data, (figure, (learned, rules)) = columns_of(equity), new_figure(columns=2, height=3.8)
     dates = np.unique(data["date"])
     for name in in_order(data["strategy"]):

@@ -1,5 +1,7 @@
 """A backtest's results, in the tables and sentences that both the terminal and the report show."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 
@@ -16,6 +18,7 @@ _OTHERS = {
     "slippage": ("slippage", ".2%"),
     "impact": ("impact", ".2%"),
 }
+_BENCHMARKS = {"ucrp": "equal weights (ucrp)", "index": "the index"}
 _EXECUTORS = {
     "instant": "free instant fills",
     "market": "one market order",
@@ -74,19 +77,53 @@ def verdict_sentences(verdicts: pa.Table) -> list[str]:
     """One for each learned strategy."""
     return [
         f"{row['strategy']}: {row['verdict']}. Over {row['seeds']} seed{'s' * (row['seeds'] > 1)}, its growth "
-        f"less that of equal weights (ucrp) was {row['edge']:+.1%} a year ({_interval(row)})."
+        f"less that of {_BENCHMARKS.get(row['against'], row['against'])} was {row['edge']:+.1%} a year "
+        f"({_interval(row)})"
+        + ("." if row["information_ratio"] is None else f", an information ratio of {row['information_ratio']:.2f}.")
         for row in verdicts.to_pylist()
         if row["learned"]
     ]
 
 
+def _with_ends(row: dict, name: str, form: str) -> str:
+    if row[name] is None:
+        return "-"
+    ends = "" if row[f"{name}_low"] is None else f" ({row[f'{name}_low']:{form}} to {row[f'{name}_high']:{form}})"
+    return f"{row[name]:{form}}{ends}"
+
+
 def verdicts_table(verdicts: pa.Table) -> Table:
-    rows = [[row["strategy"], f"{row['edge']:+.1%}", _interval(row), row["verdict"]] for row in verdicts.to_pylist()]
+    rows = [
+        [
+            *(row["strategy"], f"{row['edge']:+.1%}", _interval(row), row["verdict"]),
+            *(_with_ends(row, "information_ratio", ".2f"), _with_ends(row, "rank_correlation", ".3f")),
+        ]
+        for row in verdicts.to_pylist()
+    ]
     title = (
-        "Each strategy's yearly log growth less ucrp's. The intervals allow for seeds and for dependent days. Each is "
-        "for one strategy alone: among many with no edge, about one in forty will seem to have one."
+        f"Each strategy's yearly log growth less that of {verdicts['against'][0]}. The intervals allow for seeds and "
+        "for dependent days. Each is for one strategy alone: among many with no edge, about one in forty will seem to "
+        "have one. The rank correlation is of its scores, or else its weights, with the next period's returns."
     )
-    return Table(title, ["strategy", "edge", "uncertainty", "verdict"], rows)
+    return Table(title, ["strategy", "edge", "uncertainty", "verdict", "information ratio", "rank correlation"], rows)
+
+
+def evidence_table(evidence: Mapping[tuple[str, int], Mapping[str, float]], periods_a_year: float) -> Table:
+    """A row for each learned strategy and walk-forward fold."""
+    yearly = periods_a_year / 100
+    rows = [
+        [
+            *(strategy, str(fold + 1), f"{own['gain'] * yearly:+.1%} ({own['gain_score']:.1f})"),
+            f"{own['correlation']:.3f} ({own['correlation_score']:.1f})",
+            *(f"{own['expected_gain'] * yearly:+.1%}", f"{own['tilt']:.0%}"),
+        ]
+        for (strategy, fold), own in evidence.items()
+    ]
+    title = (
+        "Evidence from purged folds of the days before the test. Gains are a year's over equal weights, net of costs, "
+        "and brackets hold standard errors. The tilt is the policy's share of the portfolio; the rest is equal weights."
+    )
+    return Table(title, ["strategy", "fold", "gain", "correlation", "expected gain", "tilt"], rows)
 
 
 def executors_table(comparison: pa.Table) -> Table:

@@ -66,11 +66,13 @@ def _named(swept: list[str], key: tuple[str, ...]) -> str:
 def _cell(rows: Rows, measure: str) -> str:
     values, form = _values(rows, measure), _MEASURES[measure][1]
     spread = len(values) > 1 and measure != "episodes_per_second"
+    if np.isnan(values).all():
+        return "-"
     return f"{values.mean():{form}}" + (f" ±{values.std(ddof=1):{form}}" if spread else "")
 
 
 def _why_none_is_best(own: Rows, points: int) -> str:
-    if not any(row["chosen_update"] for row in own):
+    if all(row["chosen_update"] == 0 for row in own):
         return "no training showed a gain on validation days, so every point is untrained."
     if points == 1:
         return "only one point has a result, so there is nothing to compare it with."
@@ -97,7 +99,9 @@ def _choice(strategy: str, own: Rows, swept: list[str], measure: str, tried: int
         if close
         else "Its lead on every other point is more than noise.",
     ]
-    return sentences + ["With one seed, a lucky seed cannot be told from a better setting."] * (len(rows) == 1)
+    sentences += [f"To run it in full: {rows[0]['command']}"] if "command" in rows[0] else []
+    lucky = len(rows) == 1 and rows[0]["chosen_update"] is not None
+    return sentences + ["With one seed, a lucky seed cannot be told from a better setting."] * lucky
 
 
 def summary(table: pa.Table) -> tuple[list[str], Table]:
@@ -112,6 +116,8 @@ def summary(table: pa.Table) -> tuple[list[str], Table]:
             sentences.append(
                 f"{untrained} of {len(own)} trainings of {strategy} showed no gain there, and stay untrained."
             )
+    if "command" in table.column_names:
+        sentences.append("The column `command` of sweep.parquet makes a whole run of any point.")
     failures = _grouped([row for row in everything if row["error"]], swept)
     sentences += [f"Failed: {_named(swept, key)}: {rows[0]['error']}" for key, rows in failures.items()]
     real = np.mean([row["real_books"] for own in by_strategy.values() for row in own])

@@ -1,6 +1,7 @@
 """Learners that differ only in some numbers, each with several seeds, as one compiled program."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,6 +14,8 @@ from hrpm_jax.rl.learner import Learner, State, advance
 
 _LARGEST_SETTING = 1024
 """Arrays with more elements are data, which the learners of a cohort share."""
+_JUDGES_SEED = 2**30
+"""Past any seed of the user's. It is fixed, so that a seed's result does not depend on which others are trained."""
 _STATE_COPIES = 3
 """Updates hold the state that they were given, the one that they work on and the one that they return."""
 
@@ -29,11 +32,12 @@ class Cohort:
     in_flight: int = struct.field(pytree_node=False)
 
     @staticmethod
-    def of(learners: Sequence[Learner], seeds: Sequence[int]) -> Cohort:
+    def of(learners: Sequence[Learner], seeds: Sequence[int], judges: Sequence[Learner] = ()) -> Cohort:
+        """`judges` are further members, with one seed each. They come last, as many for each learner."""
         first, members = learners[0], len(learners) * len(seeds)
-        leaves = zip(*map(jax.tree.leaves, learners), strict=True)
+        leaves = zip(*map(jax.tree.leaves, [*learners, *judges]), strict=True)
         own = {
-            place: np.repeat(np.stack(each), len(seeds), axis=0)
+            place: np.repeat(np.stack(each), [len(seeds)] * len(learners) + [1] * len(judges), axis=0)
             for place, each in enumerate(leaves)
             if any(
                 one is not each[0] and np.size(one) <= _LARGEST_SETTING and not np.array_equal(one, each[0])
@@ -43,11 +47,17 @@ class Cohort:
         footprint = first.footprint
         what = f"training {members} of {type(first).__name__} at once, with these episodes, batches and widths,"
         in_flight = devices.in_flight(footprint.working, what)
-        members_seeds = np.tile(np.array(seeds, np.int32), len(learners))
+        judges_seeds = range(_JUDGES_SEED, _JUDGES_SEED + len(judges) // len(learners))
+        members_seeds = np.array([*seeds] * len(learners) + [*judges_seeds] * len(learners), np.int32)
         cohort = Cohort(first, jax.device_put(members_seeds), jax.device_put(list(own.values())), tuple(own), in_flight)
         state = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(jax.eval_shape(Cohort.init, cohort)))
         devices.require(footprint.working + _STATE_COPIES * state, what)
         return cohort
+
+    def only(self, members: slice) -> Cohort:
+        return replace(
+            self, seeds=np.asarray(self.seeds)[members], own=[np.asarray(leaf)[members] for leaf in self.own]
+        )
 
     def each(self, function: Callable[..., Any], *items: Any, most: int | None = None) -> Any:
         """`function(learner, *item)` for each member, over all devices."""

@@ -1,5 +1,6 @@
 """What the training loop needs of a learner."""
 
+import re
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -88,4 +89,5 @@ class Adam(NamedTuple):
 
 
 def _kernels(params: Any) -> Any:
-    return jax.tree.map_with_path(lambda path, _: "bias" not in jax.tree_util.keystr(path), params)
+    """What decays: not biases, nor what was fitted before training."""
+    return jax.tree.map_with_path(lambda path, _: not re.search("bias|fitted", jax.tree_util.keystr(path)), params)

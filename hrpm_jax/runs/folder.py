@@ -11,7 +11,7 @@ from typing import Any
 from hrpm_jax.errors import RunError
 from hrpm_jax.runs.writing import sole_writer, write_json
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "run.json"
 OWN_STRATEGIES = "own_strategies.json"
 DEPLOYMENT = "deployment.json"
@@ -22,6 +22,15 @@ _IN_FORMAT_1 = {
     "market.maker_fee": 0,
     "market.taker_fee": 0,
     "market.tick": None,
+}
+PORTFOLIO_IN_FORMAT_3 = {
+    **{"forecast": False, "gradient": "reinforce", "purged_folds": 0, "max_weight": 1.0},
+    **{"eta": 0.05, "width": 32, "discount": 0.9, "updates": 600, "episodes": 32, "periods": 3},
+}
+"""What was then the only way, and the defaults that have changed since."""
+_NEW_IN_FORMAT_4 = {
+    **dict.fromkeys(("max_turnover", "max_group_weight", "features", "network")),
+    **{"group_caps": [], "min_trade": 0, "cash_interest": 0, "costs": "executor"},
 }
 _KINDS = {"sweep": "a sweep", "evaluation": "an evaluation"}
 _TABLES = (
@@ -39,6 +48,7 @@ _TABLES = (
 )
 _OWN_FILES = (
     "*.npz",
+    "*_evidence.json",
     "metrics.csv",
     "verdicts.csv",
     "report.html",
@@ -47,6 +57,7 @@ _OWN_FILES = (
     "tensorboard/*/*.hrpm",
     "points/*.parquet",
     "points/*.json",
+    "settings/*.toml",
     *(f"{name}.parquet" for name in _TABLES),
 )
 
@@ -59,6 +70,20 @@ def curve_path(checkpoint: Path) -> Path:
     return checkpoint.with_name(f"{checkpoint.stem}_curve.parquet")
 
 
+def evidence_path(checkpoint: Path) -> Path:
+    return checkpoint.with_name(f"{checkpoint.stem}_evidence.json")
+
+
+def read_evidence(checkpoint: Path) -> list[dict[str, float]]:
+    """What the purged folds showed of a finished training, for each variant of its settings."""
+    try:
+        return list(json.loads((path := evidence_path(checkpoint)).read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise RunError(
+            f"{path}: is missing or damaged ({error}); run the training's command again to write it"
+        ) from None
+
+
 def read_stages(folder: Path) -> dict[str, Any]:
     """What the manifest says of each stage that has begun: `executor` and `allocator`, or `sweep`, or `evaluation`."""
     path = folder / MANIFEST
@@ -68,14 +93,15 @@ def read_stages(folder: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_bytes())
         if manifest["format"] > FORMAT_VERSION:
             raise RunError(f"{path}: is in format {manifest['format']}, which needs a newer hrpm_jax")
-        return {name: _migrated(stage, manifest["format"]) for name, stage in dict(manifest["stages"]).items()}
+        return {name: _migrated(name, stage, manifest["format"]) for name, stage in dict(manifest["stages"]).items()}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise RunError(f"{path}: is not the manifest of a run ({error!r})") from None
 
 
-def _migrated(stage: dict[str, Any], format_version: int) -> dict[str, Any]:
+def _migrated(kind: str, stage: dict[str, Any], format_version: int) -> dict[str, Any]:
     """In format 1 every order lasted one step, with no latency, fees or cap. Before format 3 no part was the user's.
 
+    Before format 4 the allocator was the paper's, with no mandate, and the built-in market had no signal.
     Each stage keeps its own `format`.
     """
     if format_version == 1:
@@ -83,6 +109,16 @@ def _migrated(stage: dict[str, Any], format_version: int) -> dict[str, Any]:
         stage["identity"] |= _IN_FORMAT_1
     if format_version < 3:
         stage["identity"] |= {f"execution.{name}": None for name in ("encoder", "head", "features", "reward")}
+    if format_version < 4:
+        stage["settings"]["planted"], held = False, stage["settings"].get("portfolio", {})
+        if kind in ("allocator", "sweep"):
+            own = stage["settings"]["portfolio"] = PORTFOLIO_IN_FORMAT_3 | _NEW_IN_FORMAT_4 | held
+            stage["identity"] |= {f"portfolio.{name}": own[name] for name in own.keys() - held.keys()}
+            stage["identity"]["universe and groups"] = None
+        else:  # allocators that are trained over this executor get today's defaults
+            stage["settings"]["portfolio"] = {
+                name: held[name] for name in held if held[name] != PORTFOLIO_IN_FORMAT_3.get(name)
+            }
     return {"format": format_version} | stage
 
 

@@ -71,3 +71,11 @@ def _chance_of_any(score: float, series: np.ndarray) -> float:
     angles = np.arccos((units[1:] * units[:-1]).sum(axis=1).clip(-1, 1))
     one = ndtr(-score)
     return min(one + 2 * owens_t(score, np.tan(angles / 2)).sum(), -np.expm1(len(series) * np.log1p(-one)))
+
+
+def normal_score(trials: np.ndarray) -> float:
+    """How many standard errors independent trials' mean is above 0, as a normal score, up to 20 either way."""
+    if len(trials) < 2 or not trials.any():
+        return 0.0
+    score = trials.mean() / max(trials.std(ddof=1) / len(trials) ** 0.5, 1e-100)
+    return float(np.sign(score) * min(-ndtri(stdtr(len(trials) - 1, -abs(score))), 20))

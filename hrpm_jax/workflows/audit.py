@@ -75,7 +75,12 @@ def audit_allocators(trained: TrainedRun, sources: Sources) -> list[Finding]:
         history, eves = run.history, np.arange(len(study.dataset.dates)) - 1
         record, trailing = run.record(), (history.bars.usual_volume, history.bars.volatility)
         traded = [(field, schedule_of(study).trading_days) for field in jax.tree.leaves(record.trades)]
-        return [(record.targets, decisions), *traded, *((field, eves) for field in trailing)]
+        return [
+            (record.targets, decisions),
+            (record.scores, decisions),
+            *traded,
+            *((field, eves) for field in trailing),
+        ]
 
     with progress_bar("Auditing", len(days) + 1) as tick:
         before = outputs(trained)
@@ -113,4 +118,4 @@ def scrambled(sources: Sources, date: np.datetime64) -> Sources:
         )
 
     books = [reversed_day(book) if book.date > date else book for book in sources.books]
-    return Sources(table(sources.bars), books, table(sources.index_bars))
+    return sources._replace(bars=table(sources.bars), books=books, index_bars=table(sources.index_bars))

@@ -10,7 +10,6 @@ from hrpm_jax import config
 from hrpm_jax.allocation.backtest import Record, Schedule
 from hrpm_jax.allocation.brokers import ExecutorBroker, InstantBroker
 from hrpm_jax.allocation.portfolio import Allocator, Broker
-from hrpm_jax.allocation.rules import rules_of
 from hrpm_jax.config import Settings
 from hrpm_jax.data.dataset import closes_on
 from hrpm_jax.data.sources import read_index
@@ -24,14 +23,14 @@ from hrpm_jax.runs.folder import locked, read_stages
 from hrpm_jax.runs.writing import write_csv, write_parquet
 from hrpm_jax.stats.metrics import performance
 from hrpm_jax.workflows import results
-from hrpm_jax.workflows.allocators import LEARNERS, schedule_of
+from hrpm_jax.workflows.allocators import LEARNERS, rule_names, schedule_of
 from hrpm_jax.workflows.caveats import caveats
 from hrpm_jax.workflows.look_ahead import check_own_executors
 from hrpm_jax.workflows.own_strategies import record_own_strategies
 from hrpm_jax.workflows.samples import draw_samples
 from hrpm_jax.workflows.study import Study, start
 from hrpm_jax.workflows.train import holds_capital
-from hrpm_jax.workflows.trained import TrainedRun, as_trained
+from hrpm_jax.workflows.trained import TrainedRun, as_trained, check_benchmark
 
 _CAPITAL_MULTIPLES = (0.1, 10, 100)
 
@@ -64,6 +63,7 @@ def index_on_test_days(settings: Settings, study: Study) -> np.ndarray | None:
 
 def backtest_in(trained: TrainedRun, index: np.ndarray | None) -> pa.Table:
     study, out, schedule = trained.study, trained.study.settings.out, schedule_of(trained.study)
+    check_benchmark(study.settings, list(trained.allocators), index is not None)
     broker = trained.broker(study.settings.child_orders, (MarketOrder(), Twap()) * study.settings.portfolio.compare)
     with progress_bar("Backtesting", 1) as tick:
         record = trained.record(broker)
@@ -80,10 +80,10 @@ def backtest_in(trained: TrainedRun, index: np.ndarray | None) -> pa.Table:
     weights = results.weights_table(study, record, trained.runs, schedule)
     trades = results.trades_table(study, record, trained.runs, schedule, trained.real_books)
     equity = results.equity_table(study, record, trained.runs, index)
-    metrics, verdicts = (
-        results.metrics_of(equity, record, schedule, study.days_a_year),
-        results.verdicts_of(equity, schedule.period, study.days_a_year),
-    )
+    metrics = results.metrics_of(equity, record, schedule, study.days_a_year)
+    correlations = results.rank_correlations(study, record, trained.runs, schedule)
+    benchmark = study.settings.portfolio.benchmark
+    verdicts = results.verdicts_of(equity, schedule.period, study.days_a_year, benchmark, correlations)
     for name, table in (("weights", weights), ("trades", trades), ("equity", equity)):
         write_parquet(table, out / f"{name}.parquet")
     write_csv(metrics, out / "metrics.csv")
@@ -99,7 +99,7 @@ def backtest_in(trained: TrainedRun, index: np.ndarray | None) -> pa.Table:
 
 def _check_targets(trained: TrainedRun, record: Record, schedule: Schedule) -> None:
     """The built-in strategies are defined within the market's rules. The user's own must keep to them too."""
-    settings, built_in = trained.study.settings, {*LEARNERS, *rules_of(trained.study.settings)}
+    settings, built_in = trained.study.settings, {*LEARNERS, *rule_names()}
     for run, (name, _) in enumerate(trained.runs):
         if not np.isfinite(np.asarray(record.targets[:, run])).all():
             raise RunError(f"{name} gave a weight that is not a number")

@@ -11,10 +11,11 @@ from hrpm_jax.errors import DataError
 from hrpm_jax.execution.agents.grid import GridLearner
 from hrpm_jax.execution.agents.replay import ReplayLearner
 from hrpm_jax.execution.agents.training_set import TrainingSet
-from hrpm_jax.execution.own_code import Behaviour, behaviour, require_same_code
+from hrpm_jax.execution.own_code import behaviour
 from hrpm_jax.execution.own_parts import TapeLayout
 from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.execution.tuning import tuned_rules
+from hrpm_jax.import_paths import Behaviour, require_same_code
 from hrpm_jax.report.console import progress_bar, say
 from hrpm_jax.runs import checkpoints
 from hrpm_jax.runs.folder import check_stage, checkpoint_path, claim_stage, has_first_network, read_stages
@@ -98,7 +99,7 @@ def train_executor(study: Study, samples: Samples) -> Curve:
     own_parts = check_own_parts(study, samples)
     if stage:
         say(f"{settings.out} holds this executor already, so only training that is left undone is done.")
-        require_same_code(settings.out, settings.execution, stage.get("own_parts", {}), own_parts)
+        require_same_code(settings.out, "execution", settings.execution, stage.get("own_parts", {}), own_parts)
     rules = saved_rules(settings, identity) or tune_rules(samples, settings.execution)
     if has_first_network(stage):
         _, curve = first_networks(executor_course(settings, identity), [settings], len(dataset.symbols))

@@ -1,7 +1,7 @@
 """The bars on which tomorrow's orders are decided: fresh, whole, and ending at the prices that will be traded."""
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from hrpm_jax.data.bars.layouts import PRICES
 from hrpm_jax.data.books.clocks import Times
 from hrpm_jax.data.books.hours import sessions_around
 from hrpm_jax.data.dataset import Dataset, assemble
+from hrpm_jax.data.universe import Spells
 from hrpm_jax.errors import DataError
 
 _SOON_DAYS = 30
@@ -36,6 +37,13 @@ class LatestBars:
     missed: np.datetime64 | None
     """The first trading day that has passed with no bars."""
     notes: list[str]
+    spells: Spells | None
+
+    @property
+    def members(self) -> np.ndarray:
+        """Whether each stock is in the universe on its next trading day."""
+        on = {day: self.spells.on(day) if self.spells else self.dataset.symbols for day in set(self.trading_days)}
+        return np.array([name in on[day] for name, day in zip(self.dataset.symbols, self.trading_days, strict=True)])
 
     @property
     def date(self) -> datetime.date:
@@ -43,7 +51,14 @@ class LatestBars:
         return self.dataset.dates[-2].item()
 
 
-def latest_bars(bars: pa.Table, symbols: list[str], index: pa.Table | None, given: OrdersSettings) -> LatestBars:
+def latest_bars(
+    bars: pa.Table,
+    symbols: list[str],
+    index: pa.Table | None,
+    given: OrdersSettings,
+    spells: Spells | None = None,
+    groups: Mapping[str, str] | None = None,
+) -> LatestBars:
     """`symbols` are the stocks to be decided on."""
     today, present = _today(), set(bars["symbol"].unique().to_pylist())
     if absent := sorted(set(symbols) - present):
@@ -94,13 +109,15 @@ def latest_bars(bars: pa.Table, symbols: list[str], index: pa.Table | None, give
         if date <= due
     }
     scales = np.array([ratios.get(symbol, 1.0) / splits.get(symbol, 1.0) for symbol in symbols])
-    dataset = assemble(_with_tomorrow(own, scales[pc.index_in(own["symbol"], pa.array(symbols))]), (), index)
+    dataset = assemble(
+        _with_tomorrow(own, scales[pc.index_in(own["symbol"], pa.array(symbols))]), (), index, spells, groups
+    )
     if dataset.index is not None and np.isnan(dataset.index[-2]):
         raise DataError(f"{given.index}: the index is stale, with no close in the week up to {last}; update it")
     notes = list(_notes(dataset, halted, soon, trading_day, today))
     if missed and trading_day >= today:
         notes.insert(0, f"STALE, unless {missed} was a holiday: it has no bars. Give --exchange to have that checked.")
-    return LatestBars(dataset, trading_days, splits, halted, missed, notes)
+    return LatestBars(dataset, trading_days, splits, halted, missed, notes, spells)
 
 
 def _today() -> np.datetime64:

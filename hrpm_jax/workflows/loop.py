@@ -77,6 +77,8 @@ class Course(NamedTuple):
     shards: int = 1
     trials: Trials = Trials.of_periods()
     """Of the learners' `score`."""
+    judges: int = 0
+    """How many more members each learner has. They are trained and saved, but have no curve and are never chosen."""
 
     @property
     def turns(self) -> np.ndarray:
@@ -92,11 +94,17 @@ def check_updates(updates: int, checks: int) -> np.ndarray:
     return np.unique(np.linspace(0, updates, checks + 1).round().astype(int))
 
 
-def train_cohort(learners: Callable[[int], Sequence[Learner]], course: Course) -> Training:
+def train_cohort(
+    learners: Callable[[int], Sequence[Learner]],
+    course: Course,
+    judges: Sequence[Learner] = (),
+    score: Callable[[Cohort, Any], Any] = Cohort.score,
+) -> Training:
     """Train every seed of the learners at once, going on from the course's checkpoint if there is one.
 
     `learners` gives them with a shard of their data. A learner whose loss stops being a number is left with NaN
-    in its curve while the others go on; it is an error once that is so of all.
+    in its curve while the others go on; it is an error once that is so of all. `score` gives [member, trial] for
+    all but the `judges`, from the parameters of all.
     """
     path, marks, turns, held = course.path, course.marks, course.turns, dict[int, Cohort]()
 
@@ -104,17 +112,22 @@ def train_cohort(learners: Callable[[int], Sequence[Learner]], course: Course) -
         shard = int(np.searchsorted(turns, update, side="right") - 1) % course.shards
         if shard not in held:
             held.clear()
-            held[shard] = Cohort.of(learners(shard), course.seeds)
+            held[shard] = Cohort.of(learners(shard), course.seeds, judges)
         return held[shard]
 
     state = jax.device_get(cohort_at(0).init())
-    start, best, curve = state.params, state.params, Curve.blank(len(marks), len(state.update))
+    members, first = len(state.update) - len(judges), state.params
+
+    def of_seeds(tree: Any) -> Any:
+        return jax.tree.map(lambda field: field[:members], tree)
+
+    start, best, curve = of_seeds(first), of_seeds(first), Curve.blank(len(marks), members)
     if path.exists():
         like = {"state": state, "best": best, "curve": curve}
         state, best, curve = itemgetter(*like)(checkpoints.restore(path, like, course.identity))
     gains: Any = checkpoints.optional(path, "gains")
     if (done := max(int(np.isfinite(curve.seconds).sum()), 1)) < len(marks):
-        untrained = np.asarray(cohort_at(0).score(start))
+        untrained = np.asarray(score(cohort_at(0), first))
         curve.seconds[0], curve.score[0], curve.merit[0] = 0, untrained.mean(axis=1), 0
         blank = np.zeros((len(marks), *untrained.shape), np.float32)  # checks saved without theirs show none
         gains = blank if gains is None else checkpoints.restore(path, {"gains": blank}, course.identity)["gains"]
@@ -126,11 +139,12 @@ def train_cohort(learners: Callable[[int], Sequence[Learner]], course: Course) -
                 began = time.perf_counter()
                 state, loss = _between(cohort_at, state, marks[check - 1], marks[check], turns, len(marks), tick)
                 curve.seconds[check] = curve.seconds[check - 1] + time.perf_counter() - began
-                scores = np.asarray(cohort_at(marks[check] - 1).score(state.params))
-                gains[check] = _record(curve, check, state, loss, scores, untrained, course)
+                scores = np.asarray(score(cohort_at(marks[check] - 1), state.params))
+                params = of_seeds(state.params)
+                gains[check] = _record(curve, check, params, loss[:members], scores, untrained, course)
                 if check == len(marks) - 1:
                     _discard_luck(curve, gains, course)
-                best = _where(curve.chosen == 0, start, _where(curve.chosen == check, state.params, best))
+                best = _where(curve.chosen == 0, start, _where(curve.chosen == check, params, best))
                 checkpoints.save(path, Training(state, best, curve, gains)._asdict(), course.identity)
                 log(marks[check], _scalars(curve, check, course.seeds))
     write_parquet(_curve_table(curve, course.seeds, marks), curve_path(path))
@@ -166,10 +180,10 @@ def _between(
 
 
 def _record(
-    curve: Curve, check: int, state: State, loss: np.ndarray, scores: np.ndarray, untrained: np.ndarray, course: Course
+    curve: Curve, check: int, params: Any, loss: np.ndarray, scores: np.ndarray, untrained: np.ndarray, course: Course
 ) -> np.ndarray:
     """Fill in a check's row of the curve. Returns each member's gain in each trial."""
-    arrays = loss, scores, *jax.tree.leaves(state.params)
+    arrays = loss, scores, *jax.tree.leaves(params)
     sound = np.all([np.isfinite(array).reshape(len(loss), -1).all(axis=1) for array in arrays], axis=0)
     if not sound.reshape(-1, len(course.seeds)).all(axis=1).any():
         kept = f" {course.path} keeps the last good checkpoint." if course.path.exists() else ""
@@ -222,8 +236,12 @@ def _curve_table(curve: Curve, seeds: Sequence[int], marks: np.ndarray) -> pa.Ta
 def load_best(course: Course, params: Any, learners: int = 1) -> tuple[Any, Any, Curve]:
     """A finished training's chosen parameters, its last ones and its curve. `params` gives one seed's shapes."""
     members = learners * len(course.seeds)
-    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((members, *leaf.shape), leaf.dtype), params)
-    like = {"best": shapes, "state": {"params": shapes}, "curve": Curve.blank(len(course.marks), members)}
+
+    def shapes(count: int) -> Any:
+        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((count, *leaf.shape), leaf.dtype), params)
+
+    state = {"params": shapes(members + learners * course.judges)}
+    like = {"best": shapes(members), "state": state, "curve": Curve.blank(len(course.marks), members)}
     saved = checkpoints.restore(course.path, like, course.identity)
     if np.isnan(saved["curve"].seconds).any():
         raise RunError(f"{course.path}: training has not finished; run its command again to resume it")

@@ -1,37 +1,34 @@
 """`hrpm orders`: the next trading day's orders, from a trained run, the present holdings and the latest bars."""
 
 import datetime
-from collections.abc import Iterator
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hrpm_jax import config
-from hrpm_jax.allocation.arena import Arena
 from hrpm_jax.allocation.brokers import CurveBroker
 from hrpm_jax.allocation.portfolio import Allocator
-from hrpm_jax.allocation.rules import rules_of
 from hrpm_jax.config import OrdersSettings, Settings
 from hrpm_jax.data.account import Account, sentences
 from hrpm_jax.data.bars.reader import read_bars
 from hrpm_jax.data.holdings.reader import Holdings, read_holdings
 from hrpm_jax.data.holdings.spelling import near_spelling
-from hrpm_jax.data.sources import bar_settings, read_index
-from hrpm_jax.data.split import Split
+from hrpm_jax.data.sources import bar_settings, read_index, read_universe
 from hrpm_jax.data.tables.selection import check_selection
+from hrpm_jax.data.universe import Spells
 from hrpm_jax.errors import DataError, SettingsError
-from hrpm_jax.market.history import History, build_history
+from hrpm_jax.market.history import build_history
 from hrpm_jax.report.console import say, show_table
 from hrpm_jax.runs.rebalances import last_rebalance, write_orders
-from hrpm_jax.workflows.allocators import LEARNERS, allocator_course
+from hrpm_jax.workflows.inherit import with_latest_files
 from hrpm_jax.workflows.latest_bars import LatestBars, latest_bars
-from hrpm_jax.workflows.loop import load_best
 from hrpm_jax.workflows.sizing import COSTS, order_table
+from hrpm_jax.workflows.trading_strategy import memory_of, trading_strategy
 from hrpm_jax.workflows.trained import allocator_stage
 
 _SHOWN = {
@@ -49,10 +46,10 @@ _FARTHEST_PRICE = 1.4
 """The most that a price in the holdings may differ from the last close, as a ratio."""
 
 
-def orders(given: OrdersSettings) -> pa.Table:
+def orders(given: OrdersSettings, allocators: Mapping[str, Allocator] | None = None) -> pa.Table:
     """Print the orders and write them as CSV. Returns their rows, with what a trader should know in the metadata.
 
-    Between rebalances there are no rows, and nothing is written.
+    Between rebalances there are no rows, and nothing is written. The strategy may be one of your `allocators`.
     """
     given, account = config.checked(given), Account()
     stage = allocator_stage(given.run)
@@ -63,12 +60,15 @@ def orders(given: OrdersSettings) -> pa.Table:
     own = replace(given.data, keep=given.keep, columns=given.data.columns + unused)
     holdings = read_holdings(given.holdings, {*stage["symbols"], *in_bars}, given.cash, own, account)
     check_selection(given.data.keep + given.keep, account)
-    symbols = _universe(given, stage, bars, holdings)
-    latest = latest_bars(bars, symbols, read_index(settings), given)
+    spells, groups = read_universe(settings)
+    symbols = _universe(given, stage, bars, holdings, spells)
+    spells = spells and spells.spelled_as(sorted({*stage["symbols"], *in_bars})).of(symbols)
+    latest = latest_bars(bars, symbols, read_index(settings), given, spells, groups)
     history = build_history(latest.dataset, settings, np.array(stage["extra_scales"]).reshape(2, -1), read_ticks=False)
     curves = CurveBroker.fitted(np.array(stage["cost_curves"]), jnp.float32(0.5))
-    allocator, origin = _allocator(given, settings, stage, history, curves)
-    _check_history(latest, max(allocator.lookback, settings.portfolio.window_days))
+    allocator, origin = trading_strategy(given, settings, stage, history, allocators or {})
+    _check_history(latest, stage, settings.portfolio.window_days, getattr(allocator, "days_needed", allocator.lookback))
+    memory, replayed = memory_of(allocator, latest, history, stage, settings.portfolio.period)
 
     if holdings.date and holdings.date < latest.dataset.dates[:-1][-2:][0]:
         raise DataError(
@@ -77,7 +77,7 @@ def orders(given: OrdersSettings) -> pa.Table:
         )
     shares, prices = _valued(holdings, latest)
     table, value = order_table(
-        latest, history, allocator, curves, np.array(list(shares.values())), holdings.cash, settings.market
+        latest, history, allocator, memory, curves, np.array(list(shares.values())), holdings.cash, settings
     )
     last = given.last_rebalance or last_rebalance(given.run, out, given.strategy, latest.date, shares, prices)
     if (
@@ -95,7 +95,12 @@ def orders(given: OrdersSettings) -> pa.Table:
     for row in table.to_pylist():
         shares[row["symbol"]] += row["shares"] if row["side"] == "buy" else -row["shares"]
     path = write_orders(table, given.run, out, given.strategy, latest.date, shares)
-    notes = [origin, *latest.notes, *holdings.notes, *_cautions(stage, latest, in_bars, holdings, settings.market.lot)]
+    notes = [
+        origin + replayed,
+        *latest.notes,
+        *holdings.notes,
+        *_cautions(stage, latest, in_bars, holdings, settings.market.lot),
+    ]
     if max(prices.values()) * settings.market.lot > _COARSE_LOT * value:
         dearest = max(prices, key=prices.__getitem__)
         notes.append(f"One lot of {dearest} is over {_COARSE_LOT:.0%} of the portfolio, so the targets may be missed.")
@@ -109,25 +114,37 @@ def orders(given: OrdersSettings) -> pa.Table:
 
 def _settings(given: OrdersSettings, stage: dict[str, Any]) -> Settings:
     """The run's, with what the user has changed."""
-    settings = config.override(Settings(), stage["settings"] | {"out": given.run}, str(given.run))
+    settings = with_latest_files(stage, given, ("universe", "groups"))
     if given.strategy == "dueling_dqn" and settings.index and not given.index:
         raise SettingsError("dueling_dqn was trained with an index, so it needs the latest as --index")
-    data: dict[str, Any] = {
-        name: value for name, value in asdict(given.data).items() if value != getattr(Settings.data, name)
-    }
-    for name in ("real_moves", "columns"):
-        data[name] = getattr(settings.data, name) + getattr(given.data, name)
-    for name in ("splits", "answers"):
-        if (path := getattr(settings.data, name)) and name not in data and not path.exists():
-            raise SettingsError(f"{path}: the run read its bars with this file; give its new place as --data.{name}")
+    if given.groups and not (settings.portfolio.max_group_weight or settings.portfolio.group_caps):
+        raise SettingsError("groups is given, but the run has no cap on any group")
     market = replace(settings.market, max_participation=given.max_participation or settings.market.max_participation)
-    return replace(settings, data=replace(settings.data, **data), market=market, index=given.index)
+    return replace(settings, market=market, index=given.index)
 
 
-def _universe(given: OrdersSettings, stage: dict[str, Any], bars: pa.Table, holdings: Holdings) -> list[str]:
-    """The run's stocks, but for those that are excluded, worthless, or had ended in the run and not come back."""
-    known, in_bars = stage["symbols"], set(bars["symbol"].unique().to_pylist())
-    for name, allowed in (("halted", known), ("exclude", [*known, *holdings.shares])):
+def _known(
+    given: OrdersSettings, stage: dict[str, Any], bars: pa.Table, holdings: Holdings, spells: Spells | None
+) -> list[str]:
+    """The run's stocks. With a universe, its present members that have or had bars, and any past ones still held."""
+    if spells is None:
+        return stage["symbols"]
+    priced, date = (
+        {*stage["symbols"], *bars["symbol"].unique().to_pylist()},
+        given.as_of or pc.max(bars["date"]).as_py(),
+    )
+    spells = spells.spelled_as(sorted(priced))
+    if not (members := spells.on(np.datetime64(date)) & priced):
+        raise DataError(f"{spells.source}: has no member with bars on {date}. A present member has a blank end")
+    return sorted(members | {name for name in (*stage["symbols"], *spells.symbols) if holdings.shares.get(name)})
+
+
+def _universe(
+    given: OrdersSettings, stage: dict[str, Any], bars: pa.Table, holdings: Holdings, spells: Spells | None
+) -> list[str]:
+    """The known stocks, but for those that are excluded, worthless, or had ended in the run and not come back."""
+    known, in_bars = _known(given, stage, bars, holdings, spells), set(bars["symbol"].unique().to_pylist())
+    for name, allowed in (("halted", ever := [*known, *stage["symbols"]]), ("exclude", [*ever, *holdings.shares])):
         if strangers := sorted(set(getattr(given, name)) - set(allowed)):
             raise SettingsError(f"{name} names {strangers[0]}, which is not among the run's stocks")
     for name in sorted(set(holdings.shares) - {*known, *in_bars, *given.exclude}):
@@ -150,35 +167,20 @@ def _universe(given: OrdersSettings, stage: dict[str, Any], bars: pa.Table, hold
     return symbols
 
 
-def _allocator(
-    given: OrdersSettings, settings: Settings, stage: dict[str, Any], history: History, curves: CurveBroker
-) -> tuple[Allocator, str]:
-    """The strategy, and a sentence on which it is. A learned one is from the last fold."""
-    rules = {name: rule for name, rule in rules_of(settings).items() if rule.begin(1) is None}
-    if given.strategy in rules:
-        return rules[given.strategy], f"The strategy is {given.strategy}."
-    if given.strategy not in settings.portfolio.learners:
-        raise SettingsError(f"strategy must be one of {', '.join([*settings.portfolio.learners, *rules])}")
-    split = Split(range(len(history.bars.age)), range(0), range(0))
-    learner = LEARNERS[given.strategy][0].of(settings, Arena.of(settings.portfolio, history, curves, split))
-    course = allocator_course(settings, given.strategy, settings.portfolio.folds - 1, stage["identity"])
-    params, _, curve = load_best(course, jax.eval_shape(learner.init, jax.random.PRNGKey(0)).params)
-    if given.seed is not None and given.seed not in course.seeds:
-        raise SettingsError(f"seed = {given.seed}, but the run's seeds are {course.seeds[0]} to {course.seeds[-1]}")
-    place = int(curve.chosen_score.argmax()) if given.seed is None else course.seeds.index(given.seed)
-    origin = f"The strategy is {given.strategy}, seed {course.seeds[place]}" + ", the best on validation days" * (
-        given.seed is None
-    )
-    origin += "." if curve.chosen[place] else ". Its training showed no gain there, so it holds about equal weights."
-    return learner.allocator(jax.tree.map(lambda field: field[place], params)), origin
-
-
-def _check_history(latest: LatestBars, needed: int) -> None:
-    days = np.isfinite(latest.dataset.prices[:-1, :, 3]).sum(axis=0)
-    if len(short := np.array(latest.dataset.symbols)[days < needed][:20]):
+def _check_history(latest: LatestBars, stage: dict[str, Any], least: int, needed: int) -> None:
+    """Each of the run's stocks needs the `least` days, and `needed` unless its bars go back as far as the run's did."""
+    dataset = latest.dataset
+    days, firsts = np.isfinite(dataset.prices[:-1, :, 3]).sum(axis=0), dataset.dates[dataset.has_bar.argmax(axis=0)]
+    began = dict(zip(stage["symbols"], stage.get("first_bars", [""] * len(stage["symbols"])), strict=True))
+    short = [
+        symbol
+        for symbol, count, first, member in zip(dataset.symbols, days, firsts, dataset.member[-2], strict=True)
+        if member and symbol in began and (count < least or (count < needed and str(first) > began[symbol]))
+    ][:20]
+    if short:
         raise DataError(
-            f"{', '.join(short)}: the strategy needs {needed} days of bars up to {latest.date}. Give more, or leave "
-            f"them out with --exclude {' '.join(short)}"
+            f"{', '.join(short)}: the strategy needs {max(least, needed)} days of bars up to {latest.date}. Give more, "
+            f"or leave them out with --exclude {' '.join(short)}"
         )
 
 
@@ -211,10 +213,16 @@ def _cautions(
     stage: dict[str, Any], latest: LatestBars, in_bars: list[str], holdings: Holdings, lot: float
 ) -> Iterator[str]:
     traded, held = set(latest.dataset.symbols), {symbol for symbol, shares in holdings.shares.items() if shares}
+    closed = latest.spells is None  # if not, the universe says which stocks there are
     named = {
         "Held outside the portfolio, and left as they are": held - traded,
-        "In the run, but excluded or at an end, so not traded": set(stage["symbols"]) - traded - held,
-        "In the bars but unknown to the run, so not traded": set(in_bars) - set(stage["symbols"]) - held,
+        "In the run, but excluded or at an end, so not traded": set(stage["symbols"]) - traded - held
+        if closed
+        else set(),
+        "No longer members, so sold": held & set(np.array(latest.dataset.symbols)[~latest.dataset.member[-2]].tolist()),
+        "In the bars but unknown to the run, so not traded": set(in_bars) - set(stage["symbols"]) - held
+        if closed
+        else set(),
         "With an odd lot, which is left out of the portfolio": {
             symbol for symbol in held & traded if round(holdings.shares[symbol] / lot, 6) % 1
         },

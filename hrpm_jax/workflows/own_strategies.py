@@ -12,7 +12,6 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from hrpm_jax import config
-from hrpm_jax.allocation.rules import rules_of
 from hrpm_jax.data.tables.files import reading
 from hrpm_jax.errors import RunError
 from hrpm_jax.execution.agents.bdq import Bdq
@@ -20,7 +19,7 @@ from hrpm_jax.execution.agents.first_network import FirstNetwork
 from hrpm_jax.runs.checkpoints import fingerprint
 from hrpm_jax.runs.folder import OWN_STRATEGIES, read_stages
 from hrpm_jax.runs.writing import write_json
-from hrpm_jax.workflows.allocators import LEARNERS
+from hrpm_jax.workflows.allocators import LEARNERS, rule_names
 from hrpm_jax.workflows.trained import TrainedRun
 
 _UNKNOWN = ""
@@ -35,7 +34,7 @@ class OwnStrategies(NamedTuple):
 
     @staticmethod
     def of(trained: TrainedRun) -> OwnStrategies:
-        executor, built_in = trained.executor, _built_in(trained)
+        executor, built_in = trained.executor, _built_in()
         saved = read_stages(trained.study.settings.out)["allocator"]["identity"]["executor"]
         return OwnStrategies(
             {name: _signature(allocator) for name, allocator in trained.allocators.items() if name not in built_in},
@@ -43,8 +42,8 @@ class OwnStrategies(NamedTuple):
         )
 
 
-def _built_in(trained: TrainedRun) -> set[str]:
-    return {*LEARNERS, *rules_of(trained.study.settings), "index"}
+def _built_in() -> set[str]:
+    return {*LEARNERS, *rule_names(), "index"}
 
 
 def _signature(strategy: Any) -> str:
@@ -77,7 +76,7 @@ def _behind_results(trained: TrainedRun) -> OwnStrategies:
     allocators, executor = _recorded(record) if record.exists() else OwnStrategies({}, None)
     if metrics.exists():
         with reading(metrics):
-            names = set(pyarrow.csv.read_csv(metrics)["strategy"].to_pylist()) - _built_in(trained)
+            names = set(pyarrow.csv.read_csv(metrics)["strategy"].to_pylist()) - _built_in()
         allocators = dict.fromkeys(sorted(names), _UNKNOWN) | allocators
     shown = report.exists() and b"Your own executor worked every order" in report.read_bytes()
     if not record.exists() and (comparison := folder / "comparison.parquet").exists():

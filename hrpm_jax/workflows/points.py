@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from hrpm_jax import config
@@ -16,7 +17,7 @@ _REPLAY = "learning_rate epsilon priority importance target_period target_rate"
 _ARRAY_AXES = {
     False: {"execution": f"{_ADAM} discount band risk_aversion largest_multiple", "replay": _REPLAY},
     True: {
-        "portfolio": f"{_ADAM} eta discount concentration",
+        "portfolio": f"{_ADAM} eta discount concentration realised",
         "dpm": _ADAM,
         "dueling_dqn": f"{_REPLAY} weight_decay discount",
     },
@@ -30,9 +31,19 @@ _ALLOCATORS_ONLY = re.compile(
 
 _HRPM_ONLY = re.compile(
     r"portfolio\.(eta|width|discount|concentration|updates|learning_rate|weight_decay|episodes|samples|periods)"
+    r"|portfolio\.(forecast|gradient|realised|network)"
 )
 _ANY_EXECUTOR = re.compile(r"execution\.(window_|keep_queue|max_participation)")
 _GRID_ONLY = re.compile(r"execution\.(updates|learning_rate|weight_decay|windows|grid_\w+)")
+_SAMPLED_ONLY = ("portfolio.samples", "portfolio.concentration")
+_RULES_READING = {
+    **{f"baselines.{rule}_{what}": (rule,) for rule in ("olmar", "wmamr", "anticor") for what in ("days", "epsilon")},
+    "baselines.covariance_days": ("min_variance", "risk_parity", "mean_variance"),
+    "baselines.top_k": ("momentum", "ridge_top_k"),
+    "baselines.buffer": ("ridge_top_k",),
+    "baselines.risk_aversion": ("mean_variance",),
+    "baselines.trade_aversion": ("mean_variance",),
+}
 _MOST_MEMBERS, _MOST_TRANSITIONS = 512, 2**23
 
 
@@ -81,15 +92,24 @@ def points_of(settings: Settings) -> list[Point]:
     return list(points.values())
 
 
+def swept_rules(settings: Settings, names: Iterable[str]) -> list[str]:
+    """The rules that are asked for, and those that read any of these swept settings."""
+    reading = [rule for name in names for rule in _RULES_READING.get(name, ())]
+    return list(dict.fromkeys([*settings.sweep_rules, *reading]))
+
+
 def trains_allocators(settings: Settings, points: list[Point]) -> bool:
     """It also refuses a swept setting that nothing trained would read."""
     names, level = points[0].values, settings.sweep_level
     allocators = level == "allocators" or (
-        level == "auto" and bool(settings.executor or any(map(_ALLOCATORS_ONLY.match, names)))
+        level == "auto" and bool(settings.executor or settings.sweep_rules or any(map(_ALLOCATORS_ONLY.match, names)))
     )
     for name in names:
         if not any(_reads(point.settings, name, allocators) for point in points):
-            raise SettingsError(f"sweep: {name} would change nothing that is trained with these settings")
+            raise SettingsError(
+                f"sweep: {name} would change nothing that is trained with these settings"
+                + ", unless portfolio.gradient is reinforce" * (name in _SAMPLED_ONLY)
+            )
     return allocators
 
 
@@ -97,7 +117,9 @@ def _reads(settings: Settings, name: str, allocators: bool) -> bool:
     section, replays = name.partition(".")[0], settings.execution.learner == "replay"
     if _ALLOCATORS_ONLY.match(name):
         learner = "hrpm" if _HRPM_ONLY.fullmatch(name) else section
-        return allocators and (learner in ("portfolio", "market", "data") or learner in settings.portfolio.learners)
+        if name == "portfolio.benchmark" or (name in _SAMPLED_ONLY and settings.portfolio.gradient != "reinforce"):
+            return False
+        return allocators and learner in ("portfolio", "market", "data", "baselines", *settings.portfolio.learners)
     if settings.executor:
         return allocators and (section in ("market", "data") or bool(_ANY_EXECUTOR.match(name)))
     if name in ("execution.encoder_width", "execution.head_width"):
@@ -115,6 +137,7 @@ def groups_of(points: list[Point], allocators: bool) -> list[list[Point]]:
         own = group[0].settings
         replays = "dueling_dqn" in own.portfolio.learners if allocators else own.execution.learner == "replay"
         capacity = (own.dueling_dqn if allocators else own.replay).capacity if replays else 1
-        most = max(min(_MOST_MEMBERS, _MOST_TRANSITIONS // capacity) // len(own.seed_range(5 if allocators else 1)), 1)
+        members = len(own.seed_range(5)) + own.portfolio.purged_folds if allocators else len(own.seed_range())
+        most = max(min(_MOST_MEMBERS, _MOST_TRANSITIONS // capacity) // members, 1)
         groups += [group[first : first + most] for first in range(0, len(group), most)]
     return groups

@@ -8,8 +8,8 @@ import pyarrow as pa
 from hrpm_jax import config
 from hrpm_jax.config import Settings
 from hrpm_jax.errors import SettingsError
-from hrpm_jax.execution.own_parts import import_path
 from hrpm_jax.execution.rollout import Executor
+from hrpm_jax.import_paths import import_path
 from hrpm_jax.report.console import say
 from hrpm_jax.report.execution import read_deployment, show_execution
 from hrpm_jax.report.page import write_report
@@ -40,7 +40,7 @@ def pretrain(
     if settings.executor:
         raise SettingsError("executor names a trained executor, so there is nothing for pretrain to do")
     parts = {"encoder": encoder, "head": head, "features": features, "reward": reward}
-    paths = {name: import_path(name, part) for name, part in parts.items() if part is not None}
+    paths = {name: import_path(f"execution.{name}", part) for name, part in parts.items() if part is not None}
     study = Study.open(config.override(settings, {"execution": paths}))
     samples = draw_samples(study)
     admit(executors or {}, samples.test)

@@ -1,6 +1,6 @@
 """A backtest's record as the tables of a run's folder, in shares and currency."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +16,8 @@ from hrpm_jax.workflows.study import Study
 
 Runs = Sequence[tuple[str, int]]
 """Each run's strategy and seed."""
+_LEAST_TRACKING_ERROR = 1e-4
+"""Under this a strategy is a copy of the benchmark, and has no information ratio."""
 
 
 def _keys(runs: Runs, run: np.ndarray, dates: np.ndarray) -> dict[str, np.ndarray]:
@@ -133,17 +135,52 @@ def metrics_of(equity: pa.Table, record: Record, schedule: Schedule, year: int) 
     return pa.Table.from_pylist(rows)
 
 
-def verdicts_of(equity: pa.Table, period: int, year: int) -> pa.Table:
-    """Each strategy's yearly log growth less ucrp's, with its interval and what that shows."""
+def rank_correlations(study: Study, record: Record, runs: Runs, schedule: Schedule) -> dict[str, np.ndarray]:
+    """[seed, decision]: Spearman's, over the eligible stocks, of a strategy's scores with the next period's returns.
+
+    Those run from the close of the trading day. A strategy that never ranks the stocks is left out.
+    """
+    from scipy.stats import rankdata  # it is slow to import, and only a backtest needs it
+
+    days = np.array([day for day in schedule.decisions if day + 1 + schedule.period <= schedule.days[-1]], int)
+    closes, eligible = study.dataset.prices[..., 3], np.asarray(study.history.bars.eligible)[days]
+    correlations, ranked = np.zeros((len(runs), len(days))), np.zeros(len(runs), bool)
+    for place, (day, own) in enumerate(zip(days, eligible, strict=True)):
+        returns = closes[day + 1 + schedule.period, own] / closes[day + 1, own].clip(1e-30)
+        ranks = rankdata(np.vstack([returns, record.scores[place][:, own]]), axis=1) - (own.sum() + 1) / 2
+        units = ranks / np.linalg.norm(ranks, axis=1, keepdims=True).clip(1e-30)
+        correlations[:, place] = units[1:] @ units[0]
+        ranked |= ranks[1:].any(axis=1)
+    names = np.array([name for name, _ in runs])
+    return {name: correlations[names == name] for name in dict.fromkeys(names[ranked].tolist())}
+
+
+def _columns(name: str, prefix: str, estimate: Iterable[float]) -> dict[str, float | None]:
+    names = name, f"{prefix}low", f"{prefix}high"
+    return {key: value if np.isfinite(value) else None for key, value in zip(names, estimate, strict=True)}
+
+
+def verdicts_of(
+    equity: pa.Table, period: int, year: int, against: str = "ucrp", correlations: Mapping[str, np.ndarray] = {}
+) -> pa.Table:
+    """Each strategy's yearly log growth less the benchmark's, with its interval and what that shows."""
     growth: dict[str, list[np.ndarray]] = {}
     for curve in _curves(equity):
         solvent = np.minimum.accumulate(curve["values"]) > 0  # shorts can lose everything
         values = np.maximum(curve["values"] * solvent, 1e-9 * curve["values"][0])
         growth.setdefault(curve["strategy"], []).append(year * np.diff(np.log(values)))
-    (baseline,), rows = growth.pop("ucrp"), []
+    baseline, rows = np.mean(growth.pop(against), axis=0), []
     for strategy, own in growth.items():
-        edge = mean_by_blocks(np.array(own) - baseline, max(2 * period, round(len(baseline) ** (1 / 3))))
-        ends = {name: None if np.isnan(end) else end for name, end in (("low", edge.low), ("high", edge.high))}
-        keys = {"strategy": strategy, "learned": strategy in LEARNERS, "seeds": len(own)}
-        rows.append(keys | {"edge": edge.mean, **ends, "verdict": verdict(edge)})
+        excess = np.array(own) - baseline
+        edge = mean_by_blocks(excess, max(2 * period, round(len(baseline) ** (1 / 3))))
+        tracking_error = float(np.sqrt(excess.var(axis=1).mean() / year))
+        ratio = np.array(edge) / (tracking_error if tracking_error > _LEAST_TRACKING_ERROR else np.nan)
+        correlation = mean_by_blocks(correlations[strategy], 1) if strategy in correlations else [np.nan] * 3
+        rows.append(
+            {"strategy": strategy, "learned": strategy in LEARNERS, "seeds": len(own)}
+            | _columns("edge", "", edge)
+            | {"verdict": verdict(edge), "against": against}
+            | _columns("information_ratio", "information_ratio_", ratio)
+            | _columns("rank_correlation", "rank_correlation_", correlation)
+        )
     return pa.Table.from_pylist(rows)

@@ -7,11 +7,12 @@ from hrpm_jax.runs.folder import locked
 from hrpm_jax.workflows.backtest import backtest_in, index_on_test_days
 from hrpm_jax.workflows.study import Study
 from hrpm_jax.workflows.train import check_allocation, train_in
-from hrpm_jax.workflows.trained import TrainedRun
+from hrpm_jax.workflows.trained import TrainedRun, require_test_days
 
 
 def run(settings: Settings) -> pa.Table:
     """The whole system, in `settings.out`. Returns the rows of `metrics.csv`."""
+    require_test_days(settings)
     study = Study.open(settings)
     check_allocation(study)
     index = index_on_test_days(study.settings, study)

@@ -16,11 +16,12 @@ from hrpm_jax.execution.actions import Actions
 from hrpm_jax.execution.agents.bdq import Bdq, Policy
 from hrpm_jax.execution.agents.first_network import FirstNetwork
 from hrpm_jax.execution.baselines import BySize
-from hrpm_jax.execution.own_code import behaviour, require_same_code
+from hrpm_jax.execution.own_code import behaviour
 from hrpm_jax.execution.own_parts import TapeLayout, sample_tape
 from hrpm_jax.execution.rollout import Executor
 from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.execution.tuning import blank_rules
+from hrpm_jax.import_paths import require_same_code
 from hrpm_jax.market.tape import BUY
 from hrpm_jax.runs import checkpoints
 from hrpm_jax.runs.folder import checkpoint_path, executor_stage, has_first_network
@@ -136,7 +137,7 @@ def read_executor(folder: Path) -> SavedExecutor:
     if rules is None:
         raise RunError(f"{folder}: its rules.npz is missing; run its command again to tune the rules")
     now = behaviour(settings.execution, TapeLayout(stage["levels"], settings.data.book_columns))
-    require_same_code(folder, settings.execution, stage["own_parts"], now)
+    require_same_code(folder, "execution", settings.execution, stage["own_parts"], now)
     policy, models = policy_of(settings, rules, stage["levels"]), settings.execution.networks(len(stage["symbols"]))
     best, last, curve = load_best(course, jax.eval_shape(lambda: policy.init(jax.random.PRNGKey(0), models)))
 

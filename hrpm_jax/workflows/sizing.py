@@ -1,13 +1,16 @@
 """A strategy's decision on the latest bars, as a table of orders that a desk's checks have passed."""
 
+from dataclasses import replace
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 
 from hrpm_jax.allocation.brokers import CurveBroker
-from hrpm_jax.allocation.portfolio import Allocator, orders_at, past_at, sendable, weights_at
-from hrpm_jax.config import MarketSettings
+from hrpm_jax.allocation.portfolio import Allocator, for_members, mandated, orders_at, past_at, sendable, weights_at
+from hrpm_jax.config import MarketSettings, Settings
 from hrpm_jax.errors import DataError, RunError
 from hrpm_jax.market import ledger
 from hrpm_jax.market.history import History
@@ -20,17 +23,24 @@ COSTS = ("commission", "execution_cost", "impact")
 
 @jax.jit
 def _decide(
-    history: History, allocator: Allocator, curves: CurveBroker, portfolio: ledger.Portfolio, most: jax.Array
+    history: History,
+    allocator: Allocator,
+    memory: Any,
+    curves: CurveBroker,
+    portfolio: ledger.Portfolio,
+    most: jax.Array,
+    members: jax.Array,
+    window: int,
 ) -> tuple[jax.Array, ...]:
     """The weights, the targets, the lots wanted and sent, and their execution cost and impact as fractions.
 
     A halted stock is shown as eligible, so that its share is not handed to the others.
     """
     bars, day = history.bars, jnp.int32(len(history.bars.age) - 2)
-    weights, past = weights_at(bars, portfolio, day), past_at(bars, day, allocator.lookback)
-    _, target = allocator.decide(None, past._replace(eligible=jnp.ones_like(past.eligible)), weights)
-    target = ledger.permitted(target, history.costs)
-    orders = jnp.where(most > 0, orders_at(history, portfolio, day, target), 0)
+    history = replace(history, bars=(bars := replace(bars, eligible=bars.member & (bars.age >= window))))
+    _, target = allocator.decide(memory, past_at(bars, day, allocator.lookback), weights_at(bars, portfolio, day))
+    weights, target = ledger.weights(portfolio, bars.close.high[day]), mandated(history, portfolio, day, target)
+    orders = for_members(portfolio, jnp.where(most > 0, orders_at(history, portfolio, day, target), 0), members)
     wanted, lots = sendable(portfolio, orders, bars.close.high[day], jnp.column_stack([most, most]), history.costs)
     impact = size_charge(history.costs.size_charge, lots, bars.usual_volume[day + 1], bars.volatility[day + 1])
     return weights[1:], target[1:], wanted, lots, curves.cost(history, day + 1, lots), impact
@@ -40,13 +50,14 @@ def order_table(
     latest: LatestBars,
     history: History,
     allocator: Allocator,
+    memory: Any,
     curves: CurveBroker,
     shares: np.ndarray,
     cash: float,
-    market: MarketSettings,
+    settings: Settings,
 ) -> tuple[pa.Table, float]:
     """A row for each stock to be traded, sales first, and the portfolio's value."""
-    dataset, lot = latest.dataset, market.lot
+    dataset, market, lot = latest.dataset, settings.market, settings.market.lot
     prices, whole = dataset.prices[-2, :, 3], np.trunc(np.round(shares / lot, 6))
     if np.abs(whole).max() > ledger.MOST_HELD or not (value := cash + whole * lot @ prices) > 0:
         raise DataError(
@@ -56,7 +67,8 @@ def order_table(
         np.floor(market.max_participation * dataset.usual_volume[-1] / lot).clip(max=ledger.MOST_HELD) * ~latest.halted
     )
     portfolio = ledger.Portfolio(Wide.from_host(cash), jnp.asarray(whole.astype(np.int32)))
-    decided = _decide(history, allocator, curves, portfolio, most.astype(np.int32))
+    limits = most.astype(np.int32), latest.members, settings.portfolio.window_days
+    decided = _decide(history, allocator, memory, curves, portfolio, *limits)
     weights, targets, wanted, lots, execution, impact = jax.device_get(decided)
     if not np.isfinite([targets, execution, impact]).all():
         raise RunError("the strategy gave a weight or a cost that is not a number, so there are no orders")

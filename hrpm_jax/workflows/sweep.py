@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hrpm_jax import config, devices
+from hrpm_jax.allocation import own_parts as allocators_parts
 from hrpm_jax.allocation.brokers import CurveBroker
-from hrpm_jax.allocation.rules import Ucrp
 from hrpm_jax.config import Settings
 from hrpm_jax.data.dataset import Dataset, assemble
 from hrpm_jax.data.sources import read_sources
@@ -23,23 +23,20 @@ from hrpm_jax.data.tables.files import reading
 from hrpm_jax.errors import RunError, SettingsError, UserError
 from hrpm_jax.execution.agents.bdq import Bdq
 from hrpm_jax.execution.evaluate import evaluate
-from hrpm_jax.execution.own_code import behaviour, require_same_code
+from hrpm_jax.execution.own_code import behaviour
 from hrpm_jax.execution.own_parts import TapeLayout
 from hrpm_jax.execution.rollout import Executor
+from hrpm_jax.import_paths import require_same_code
 from hrpm_jax.report.console import say, show_table
 from hrpm_jax.report.sweep import summary, write_sweep_report
-from hrpm_jax.rl.cohort import Cohort
 from hrpm_jax.runs.folder import claim_stage, difference, has_first_network, locked, read_stages
 from hrpm_jax.runs.writing import write_json, write_parquet
-from hrpm_jax.stats.metrics import effective_holdings, performance
 from hrpm_jax.stats.ranking import Scores, within_noise_of_leader
 from hrpm_jax.workflows.allocators import (
     allocator_identity,
     allocator_seeds,
-    by_strategy,
     cost_curves,
-    jobs_of,
-    schedule_of,
+    rule_names,
 )
 from hrpm_jax.workflows.executor import (
     check_own_parts,
@@ -51,15 +48,14 @@ from hrpm_jax.workflows.executor import (
 )
 from hrpm_jax.workflows.inherit import as_first_format
 from hrpm_jax.workflows.loop import Course, Curve, train_cohort
+from hrpm_jax.workflows.point_files import with_commands
 from hrpm_jax.workflows.points import Point, groups_of, points_of, trains_allocators
 from hrpm_jax.workflows.samples import Samples, draw_samples
 from hrpm_jax.workflows.saved_executor import SavedExecutor, first_networks, load_executor
 from hrpm_jax.workflows.study import Study
-from hrpm_jax.workflows.train import check_allocation
-from hrpm_jax.workflows.trained import TrainedRun
+from hrpm_jax.workflows.sweep_rows import Row, allocator_rows, member_rows, trials_of
+from hrpm_jax.workflows.trained import require_test_days
 
-Row = dict[str, Any]
-_DIVERGED = "the loss is not a number"
 _TRIAL_COLUMNS = ["trial_scores", "trial_days"]
 """A row's result in each validation trial, and when the trial starts. Only the points' own files keep them."""
 _PERIODS_IN_A_BLOCK = 3
@@ -68,12 +64,17 @@ _PERIODS_IN_A_BLOCK = 3
 
 def sweep(settings: Settings) -> pa.Table:
     """Sweep `settings.sweep` in `settings.out`. Returns the rows of `sweep.parquet`."""
+    require_test_days(settings)
     points = points_of(settings := as_first_format(config.checked(settings)))
+    if strangers := set(settings.sweep_rules) - set(rule_names()):
+        raise SettingsError(f"sweep_rules names {min(strangers)}, which is not among {', '.join(rule_names())}")
     allocators, base = trains_allocators(settings, points), Study.open(settings)
     shared, tables = _Shared(base), []
     identity = executor_identity(base) | allocator_identity(base) | {"seeds": settings.seeds, "sweep": settings.sweep}
     identity |= {
         "allocators": allocators,
+        "sweep_rules": settings.sweep_rules,
+        "portfolio.allocators": settings.portfolio.allocators,
         "executor": settings.executor and load_executor(settings.executor, base).fingerprint,
     }
     with locked(settings.out):
@@ -83,6 +84,7 @@ def sweep(settings: Settings) -> pa.Table:
             devices.release_programs()
         table = pa.concat_tables(tables, promote_options="permissive")
         table = _with_best(table, list(points[0].values), _PERIODS_IN_A_BLOCK if allocators else 1)
+        table = with_commands(table, points, settings.out, "run" if allocators else "pretrain")
         write_parquet(table, settings.out / "sweep.parquet")
         if not table["error"].null_count:
             raise RunError(f"every point of the sweep failed, the first because {table['error'][0].as_py()}")
@@ -134,6 +136,7 @@ def _keep_to_one_code(folder: Path, settings: Settings, levels: int) -> None:
     path, began = folder.with_suffix(".json"), folder.exists()
     try:
         now = behaviour(settings.execution, TapeLayout(min(levels, settings.data.levels), settings.data.book_columns))
+        theirs = allocators_parts.behaviour(settings.portfolio, len(settings.data.extra_columns))
     except UserError:
         if began:
             raise
@@ -141,9 +144,10 @@ def _keep_to_one_code(folder: Path, settings: Settings, levels: int) -> None:
     if began and path.exists():
         with reading(path):
             trained = json.loads(path.read_bytes())
-        require_same_code(folder.parents[1], settings.execution, trained, now)
-    elif now:
-        write_json(now, path)
+        require_same_code(folder.parents[1], "execution", settings.execution, trained, now)
+        require_same_code(folder.parents[1], "portfolio", settings.portfolio, trained.get("portfolio", {}), theirs)
+    elif now or theirs:
+        write_json({**now, "portfolio": theirs}, path)
 
 
 def _finished(group: list[Point], number: int, shared: _Shared, allocators: bool) -> pa.Table:
@@ -159,7 +163,7 @@ def _finished(group: list[Point], number: int, shared: _Shared, allocators: bool
     say(f"\n{names[0]}" + f", and {len(group) - 1} more" * (len(group) > 1))
     try:
         study = shared.study(replace(group[0].settings, out=folder))
-        rows = list(_allocator_rows(study, group, shared) if allocators else _executor_rows(study, group))
+        rows = list(allocator_rows(study, group, shared.executor) if allocators else _executor_rows(study, group))
     except (UserError, jax.errors.JaxRuntimeError, MemoryError) as error:
         if isinstance(error, RunError) and isinstance(
             error.__context__, OSError
@@ -173,23 +177,6 @@ def _finished(group: list[Point], number: int, shared: _Shared, allocators: bool
     table = pa.Table.from_pylist(rows)
     write_parquet(table, path)
     return table
-
-
-def _member_rows(
-    group: list[Point], course: Course, curves: list[Curve], episodes: float, results: list[Row]
-) -> Iterator[Row]:
-    """`episodes` are one member's in an update. The rate is the whole cohort's."""
-    rate = episodes * course.marks[-1] * len(results) / np.mean([curve.seconds[-1] for curve in curves])
-    failed = np.any([np.isnan(curve.loss[1:]) for curve in curves], axis=(0, 1)).reshape(len(group), -1).any(axis=1)
-    for member, result in enumerate(results):
-        point, seed = divmod(member, len(course.seeds))
-        row = result | {"chosen_update": int(course.marks[curves[-1].chosen[member]]), "episodes_per_second": rate}
-        row = {name: value if name == "strategy" else None for name, value in row.items()} if failed[point] else row
-        yield group[point].values | {"seed": course.seeds[seed], "error": _DIVERGED if failed[point] else None} | row
-
-
-def _trials(study: Study, scores: np.ndarray, days: np.ndarray) -> Row:
-    return {"trial_scores": scores.tolist(), "trial_days": study.dataset.dates[days].tolist()}
 
 
 def _executor_rows(study: Study, group: list[Point]) -> Iterator[Row]:
@@ -209,9 +196,9 @@ def _executor_rows(study: Study, group: list[Point]) -> Iterator[Row]:
             for part, rows in parts.items()
             for name in ("markout_bps", "shortfall_bps")
         }
-        trials = _trials(study, -costs.markout_bps[parts["validation"]].mean(axis=(1, 2)), samples.validation.days)
+        trials = trials_of(study, -costs.markout_bps[parts["validation"]].mean(axis=(1, 2)), samples.validation.days)
         results.append({"strategy": "bdq", **means, "real_books": float(samples.test.real.mean()), **trials})
-    return _member_rows(group, course, [curve], episodes, results)
+    return member_rows(group, course, [curve], episodes, results)
 
 
 def _trained_executors(
@@ -239,48 +226,6 @@ def _first_episodes(study: Study) -> float:
     return models * execution.windows * execution.grid_points
 
 
-@jax.jit
-def _validation_returns(cohort: Cohort, params: Any) -> jax.Array:
-    """Each member's reward in each period, without the entropy bonus, which would favour the largest eta."""
-    return cohort.each(lambda learner, own: learner.arena.validate(learner.allocator(own)), params, most=1)
-
-
-def _allocator_rows(study: Study, group: list[Point], shared: _Shared) -> Iterator[Row]:
-    check_allocation(study)
-    saved, curves = shared.executor(study)
-    jobs = jobs_of(study, curves, allocator_identity(study), [point.settings for point in group])
-    trained = [(job, job.train()) for job in jobs]
-    if not trained:
-        raise SettingsError("portfolio.learners names no allocator to train")
-    allocators = by_strategy((job, training.best) for job, training in trained)
-    run = TrainedRun(study, saved.executor, {**allocators, "ucrp": Ucrp()}, saved.seen_test_books(study))
-    record, members = run.record(), len(group) * len(allocator_seeds(study))
-    values, days = record.value.to_host().T, schedule_of(study).trading_days
-    common = {
-        "test_ucrp_arr": performance(values[-1], study.days_a_year)["arr"],
-        "real_books": float(run.real_books[days][study.dataset.tradable[days]].mean()),
-    }
-    for place, strategy in enumerate(allocators):
-        own = [(job, training) for job, training in trained if job.strategy == strategy]
-        job, first = own[0]  # later folds validate on what were test days
-        returns = np.asarray(_validation_returns(Cohort.of(job.learners, job.course.seeds), first.best), np.float64)
-        returns = returns / 100 * study.days_a_year / study.settings.portfolio.period
-        starts = study.split.validation.start + study.settings.portfolio.period * np.arange(returns.shape[1])
-        results = [
-            {
-                "strategy": strategy,
-                "validation_return": returns[member].mean(),
-                **{f"test_{name}": value for name, value in performance(values[column], study.days_a_year).items()},
-                "effective_holdings": effective_holdings(np.asarray(record.targets[:, column, 1:], np.float64)),
-                **common,
-                **_trials(study, returns[member], starts),
-            }
-            for member, column in enumerate(range(place * members, (place + 1) * members))
-        ]
-        episodes = job.learners[0].footprint.episodes
-        yield from _member_rows(group, job.course, [training.curve for _, training in own], episodes, results)
-
-
 def _with_best(table: pa.Table, swept: list[str], block: int) -> pa.Table:
     """With the columns that compare each strategy's points on validation days, in place of the trials.
 
@@ -298,7 +243,7 @@ def _with_best(table: pa.Table, swept: list[str], block: int) -> pa.Table:
             for seeds in points
         ]
         leader, close = within_noise_of_leader(scores, block)
-        named = not all(close) and any(row["chosen_update"] for seeds in points for row in seeds)
+        named = not all(close) and any(row["chosen_update"] != 0 for seeds in points for row in seeds)
         for place, seeds in enumerate(points):
             for row in seeds:
                 row.update(best=named and place == leader, within_noise=close[place])

@@ -11,17 +11,26 @@ import numpy as np
 
 from hrpm_jax.allocation.backtest import Record, run_backtest
 from hrpm_jax.allocation.brokers import ExecutorBroker, usual_paces
+from hrpm_jax.allocation.own_parts import behaviour, own_allocators
 from hrpm_jax.allocation.portfolio import Allocator, Broker
 from hrpm_jax.config import Settings
 from hrpm_jax.errors import RunError, SettingsError
 from hrpm_jax.execution.agents.bdq import Bdq
 from hrpm_jax.execution.agents.first_network import FirstNetwork
 from hrpm_jax.execution.rollout import Executor
+from hrpm_jax.import_paths import Behaviour, require_same_code
 from hrpm_jax.market.history import History
 from hrpm_jax.market.wide import Wide
 from hrpm_jax.runs.folder import check_stage, read_stages
 from hrpm_jax.workflows import results
-from hrpm_jax.workflows.allocators import LEARNERS, allocator_identity, allocator_seeds, load_allocators, schedule_of
+from hrpm_jax.workflows.allocators import (
+    LEARNERS,
+    allocator_identity,
+    allocator_seeds,
+    load_allocators,
+    rule_names,
+    schedule_of,
+)
 from hrpm_jax.workflows.comparison import check_name, require_numbers
 from hrpm_jax.workflows.samples import draw_samples
 from hrpm_jax.workflows.saved_executor import load_executor
@@ -41,10 +50,15 @@ class TrainedRun:
     @staticmethod
     def load(study: Study) -> TrainedRun:
         settings = study.settings
+        require_test_days(settings)
         saved = load_executor(settings.executor or settings.out, study)
         identity = allocator_identity(study) | {"executor": saved.fingerprint}
         check_stage(settings.out, "allocator", identity)
-        return TrainedRun(study, saved.executor, load_allocators(study, identity), saved.seen_test_books(study))
+        own_behaviour(settings, study.dataset.extra.shape[-1], stage := allocator_stage(settings.out))
+        trained = TrainedRun(
+            study, saved.executor, load_allocators(study, identity, stage), saved.seen_test_books(study)
+        )
+        return trained.joined_by(named_allocators(study), None)
 
     def joined_by(self, allocators: Mapping[str, Allocator], executor: Executor | None) -> TrainedRun:
         """With the user's own strategies. Each is one run, and is the same in every fold."""
@@ -112,6 +126,38 @@ class TrainedRun:
         for part in parts:
             day, stock = np.nonzero(real[part])
             yield self.study.recordings.onto(history, days[part][day], stock, room), part
+
+
+def require_test_days(settings: Settings) -> None:
+    if not settings.split.test:
+        raise SettingsError(
+            f"{settings.out}: split.test is off, as after `hrpm refit`, so no days are left to test on. Backtest or "
+            "audit the run that it came from"
+        )
+
+
+def named_allocators(study: Study) -> dict[str, Allocator]:
+    """Those of `portfolio.allocators`."""
+    own = own_allocators(study.settings.portfolio, study.dataset.extra.shape[-1])
+    for name in own:
+        check_name(name, {*LEARNERS, *rule_names(), "index"})
+    require_numbers(own)
+    return own
+
+
+def own_behaviour(settings: Settings, columns: int, stage: dict[str, Any] | None = None) -> Behaviour:
+    """Of the user's features and network. They are refused if it is not what a trained `stage` recorded."""
+    now = behaviour(settings.portfolio, columns)
+    if stage:
+        require_same_code(settings.out, "portfolio", settings.portfolio, stage.get("own_parts", {}), now)
+    return now
+
+
+def check_benchmark(settings: Settings, strategies: Sequence[str], has_index: bool) -> None:
+    if (name := settings.portfolio.benchmark) == "index" and not has_index:
+        raise SettingsError("portfolio.benchmark = index needs the index's bars, as --index")
+    if name not in (*strategies, "index"):
+        raise SettingsError(f"portfolio.benchmark = {name} must be index or one of {', '.join(strategies)}")
 
 
 def allocator_stage(folder: Path) -> dict[str, Any]:

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import pytest
 
 from hrpm_jax import api
-from hrpm_jax.execution.own_code import behaviour, require_same_code
+from hrpm_jax.execution.own_code import behaviour
 from hrpm_jax.execution.own_parts import TapeLayout
+from hrpm_jax.import_paths import require_same_code
 
 part = None
 BUILT_IN = 29
@@ -57,10 +58,10 @@ def test_ordinary_edits_are_noticed(name, make, monkeypatch):
         return behaviour(settings, TapeLayout(3, ("signal",)))
 
     trained = with_code(lambda value: value)
-    require_same_code(Path("run"), settings, trained, with_code(lambda value: value / 3 * 3))
+    require_same_code(Path("run"), "execution", settings, trained, with_code(lambda value: value / 3 * 3))
     for edit in (jnp.abs, jnp.negative, lambda value: value.clip(-2, 2), lambda value: 1.05 * value):
         with pytest.raises(api.UserError, match=f"execution.{name} = .* no longer computes"):
-            require_same_code(Path("run"), settings, trained, with_code(edit))
+            require_same_code(Path("run"), "execution", settings, trained, with_code(edit))
 
 
 def test_an_edit_to_a_penalty_near_the_deadline_is_noticed(monkeypatch):
@@ -74,4 +75,4 @@ def test_an_edit_to_a_penalty_near_the_deadline_is_noticed(monkeypatch):
         return behaviour(settings, TapeLayout())
 
     with pytest.raises(api.UserError, match="no longer computes"):
-        require_same_code(Path("run"), settings, with_penalty(0.1), with_penalty(0.05))
+        require_same_code(Path("run"), "execution", settings, with_penalty(0.1), with_penalty(0.05))

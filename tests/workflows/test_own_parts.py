@@ -26,7 +26,8 @@ from hrpm_jax import api
 from hrpm_jax.cli import main
 from hrpm_jax.config import override
 from hrpm_jax.data.builtin import bars_from_returns
-from hrpm_jax.execution.own_parts import OwnParts, import_path
+from hrpm_jax.execution.own_parts import OwnParts
+from hrpm_jax.import_paths import import_path
 from hrpm_jax.workflows.points import points_of
 
 pytestmark = pytest.mark.xdist_group("own parts")
