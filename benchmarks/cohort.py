@@ -19,9 +19,11 @@ from hrpm_jax.workflows.study import Study
 def main(json: Path | None = None, updates: int = 30):
     """Each starts, trains for `updates` and is validated. Both share one executor's cost curves, and compile once."""
     study = Study.of(Settings(), assemble(raw_bars(3000, 23)))
-    arena = Arena.of(study.settings.portfolio, study.history, CurveBroker.costless(), study.split)
+    arena = Arena.of(study.settings.portfolio, study.history, CurveBroker.costless(), study.split, study.panel)
+    fitted = study.moments.without(study.split.train.stop).ridge()
     learners = [
-        Reinforce.of(override(study.settings, {"portfolio": {"eta": eta}}), arena) for eta in (0, 0.01, 0.05, 0.1)
+        Reinforce.of(override(study.settings, {"portfolio": {"eta": eta}}), arena, fitted)
+        for eta in (0, 0.01, 0.05, 0.1)
     ]
 
     def train(cohorts):

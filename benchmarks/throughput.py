@@ -31,6 +31,7 @@ from hrpm_jax.execution.evaluate import order_of_size, tapes_in_flight
 from hrpm_jax.execution.rollout import rollout
 from hrpm_jax.execution.schedule import Schedule
 from hrpm_jax.rl.cohort import Cohort
+from hrpm_jax.runs.folder import PORTFOLIO_IN_FORMAT_3
 from hrpm_jax.workflows.samples import Sample
 from hrpm_jax.workflows.study import Study
 
@@ -54,6 +55,9 @@ def work_orders(executor, tapes, sides, sizes, params):
         return jax.vmap(lambda size: rollout(executor, tape, side, order_of_size(tape, size, params), params)[0])(sizes)
 
     return devices.spread(one_tape, tapes_in_flight(tapes, sizes.shape[1]))(tapes, sides, sizes)
+
+
+_PAPER = replace(SETTINGS.portfolio, **PORTFOLIO_IN_FORMAT_3)
 
 
 class Kernels:
@@ -169,7 +173,7 @@ class Kernels:
 
     def allocator(self, episodes=256):
         own, seeds = (
-            replace(SETTINGS.portfolio, episodes=max(1, episodes // SETTINGS.portfolio.samples)),
+            replace(_PAPER, episodes=max(1, episodes // _PAPER.samples)),
             jax.device_count(),
         )
         learner = Reinforce.of(replace(SETTINGS, portfolio=own), self.arena)

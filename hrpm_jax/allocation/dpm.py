@@ -12,7 +12,7 @@ from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from hrpm_jax.allocation.arena import Arena
-from hrpm_jax.allocation.features import CASH_SCORE, patches, scaled, with_extra
+from hrpm_jax.allocation.features import CASH_SCORE, convolved, scaled, with_extra
 from hrpm_jax.allocation.portfolio import Past, choosable, past_at
 from hrpm_jax.allocation.softmax import SoftmaxAllocator
 from hrpm_jax.config import Settings
@@ -26,7 +26,7 @@ class Eiie(nn.Module):
     @nn.compact
     def __call__(self, past: Past, weights: Float[Array, " asset"]) -> Float[Array, " asset"]:
         prices = scaled(past.prices[..., 1:] / past.closes[-1][None, :, None]).transpose(1, 0, 2)
-        hidden = nn.relu(nn.Dense(_FIRST_MAPS)(patches(prices, _KERNEL_DAYS)))
+        hidden = nn.relu(convolved(nn.Dense(_FIRST_MAPS), prices, _KERNEL_DAYS))
         hidden = nn.relu(nn.Dense(_SECOND_MAPS)(with_extra(hidden, past)))
         scores = nn.Dense(1, kernel_init=nn.initializers.zeros)(jnp.column_stack([hidden, weights[1:]]))[:, 0]
         cash = CASH_SCORE + self.param("cash_bias", nn.initializers.zeros, ())

@@ -1,5 +1,6 @@
 """What the learned allocators see of each stock, and the layers that they have in common."""
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -28,6 +29,15 @@ def patches(series: Float[Array, "stock day channel"], days: int) -> Float[Array
     """Every run of `days` days. A dense layer over these is a convolution, and trains far faster on CPU."""
     days = min(days, series.shape[1])
     return jnp.concatenate([series[:, lag : series.shape[1] - days + lag + 1] for lag in range(days)], axis=-1)
+
+
+def convolved(layer: nn.Dense, series: Float[Array, "stock day channel"], days: int) -> Float[Array, "stock place map"]:
+    """`layer(patches(series, days))`, as one product with a banded matrix. With few maps that is twice as fast."""
+    stocks, size = len(series), series[0].size
+    responses = layer(patches(jnp.eye(size + 1, size).reshape(-1, *series.shape[1:]), days))
+    bias = responses[-1:]
+    product = series.reshape(stocks, size) @ (responses[:-1] - bias).reshape(size, -1)
+    return product.reshape(stocks, *bias.shape[1:]) + bias
 
 
 def with_extra(series: Float[Array, "stock day channel"], past: Past) -> Float[Array, "stock feature"]:

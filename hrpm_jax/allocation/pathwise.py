@@ -38,7 +38,10 @@ def period_from(
 def rewards(
     arena: Arena, policy: Policy, params: Any, days: Int[Array, " period"], eta: Array, discount: Array
 ) -> Float[Array, " period"]:
-    """Each period's growth plus eta times the entropy, from a first purchase that is free.
+    """Each period's growth plus eta times the entropy.
+
+    Most episodes start from the policy's own choice, bought for nothing. One in four starts from equal weights, so
+    that it also learns to leave holdings that it would never have chosen.
 
     Only the decisions of the first half have a gradient. The rest show what those came to: a trade made at the very
     end would pay all of its cost for little of its gain. Each period discounts what an earlier decision is credited.
@@ -52,13 +55,13 @@ def rewards(
         own = jax.tree.map(lambda leaf: jnp.where(learns, leaf, jax.lax.stop_gradient(leaf)), params)
         target, returns = policy(own, day, row, weights := as_cash(held, gone))
         start = jax.lax.stop_gradient(arena.history.mandate.among(row.stocks).capped(target, row.eligible))
-        weights, target = (jnp.where(count == 0, start, each) for each in (weights, target))
+        weights, target = (jnp.where((count == 0) & ~from_equal, start, each) for each in (weights, target))
         growth = interest[day + arena.period] - interest[day]
         after, gained = period_from(arena, row, weights, jnp.where(gone, held[1:], 0), target, returns, growth)
         entropy = -(jnp.abs(after) * jnp.log(jnp.abs(after) + 1e-9)).sum()
         drifted = after * jnp.append(1, (1 + row.returns / 100).clip(1e-6))
         return (drifted / drifted.sum(), row.stocks), gained + eta * entropy
 
-    rows = arena.days.on(days)
-    cash = jax.nn.one_hot(0, rows.stocks.shape[1] + 1)
-    return jax.lax.scan(step, (cash, rows.stocks[0]), (order, days, rows))[1]
+    rows, from_equal = arena.days.on(days), days[0] % 4 == 0
+    equal = from_equal * rows.eligible[0] / rows.eligible[0].sum().clip(1)
+    return jax.lax.scan(step, (jnp.append(1 - equal.sum(), equal), rows.stocks[0]), (order, days, rows))[1]

@@ -74,7 +74,9 @@ def check_allocation(study: Study) -> None:
     check_stage(settings.out, "allocator", allocator_identity(study))
     own_behaviour(settings, dataset.extra.shape[-1], read_stages(settings.out).get("allocator"))
     for job in jobs_of(study, None, {}):
-        Cohort.of(job.learners, job.course.seeds)  # refuses what would not fit in memory
+        Cohort.of(
+            job.learners, job.course.seeds, job.learners * job.course.judges
+        )  # refuses what would not fit in memory
 
 
 def holds_capital(study: Study, capital: float) -> bool:

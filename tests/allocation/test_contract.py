@@ -9,14 +9,19 @@ import pytest
 from hrpm_jax.allocation.arena import Arena
 from hrpm_jax.allocation.backtest import Schedule, run_backtest
 from hrpm_jax.allocation.brokers import CurveBroker
-from hrpm_jax.allocation.rules import rules_of
+from hrpm_jax.allocation.evidence import Tilted
+from hrpm_jax.allocation.forecast import Forecast
+from hrpm_jax.allocation.signals import FEATURES
+from hrpm_jax.data.dataset import assemble
 from hrpm_jax.data.split import Split
+from hrpm_jax.data.universe import Spells
+from hrpm_jax.market.history import build_history
 from hrpm_jax.market.wide import Wide
-from hrpm_jax.workflows.allocators import LEARNERS
-from tests.builders import flat_bars, history_of, settings_with
+from hrpm_jax.workflows.allocators import LEARNERS, rule_names, rules_by_fold
+from tests.builders import dates, flat_bars, settings_with
 
-SETTINGS = settings_with(baselines={"anticor_days": 4})
-NAMES = [*LEARNERS, *rules_of(SETTINGS)]
+pytestmark = pytest.mark.xdist_group("every allocator")
+NAMES = [*LEARNERS, "the paper's hrpm", *rule_names()]
 SCHEDULE = Schedule(range(12, 120), 3)
 DECISIONS = np.array(SCHEDULE.decisions)
 LATE, HALTED, DELISTED = 0, 1, 2
@@ -31,21 +36,28 @@ def closes(scale_later=1.0, delisting=90):
     return prices
 
 
-def backtest(prices, **market):
+def backtest(prices, spells=None, groups=None, limits=None, **market):
     """The learned allocators have random weights, so that their decisions depend on all they see."""
-    history, _ = history_of(flat_bars(prices), market=market)
+    settings, dataset = (
+        settings_with(market=market, portfolio=limits or {}),
+        assemble(flat_bars(prices), (), None, spells, groups),
+    )
+    history = build_history(dataset, settings, np.zeros((2, 0)))
     arena = Arena.of(
-        SETTINGS.portfolio, history, CurveBroker.costless(), Split(range(60), range(60, 70), range(70, 120))
+        settings.portfolio, history, CurveBroker.costless(), Split(range(60), range(60, 70), range(70, 120))
     )
     rng, allocators = np.random.default_rng(1), []
-    for kind, _ in LEARNERS.values():
-        learner = kind.of(settings_with(market=market), arena)
+    # These are told of no limit, so that only the mandate holds them to it.
+    own = settings_with(market=market, baselines={"anticor_days": 4})
+    kinds = [(kind, own) for kind, _ in LEARNERS.values()]
+    for kind, each in [*kinds, (kinds[0][0], settings_with(portfolio={"forecast": False}))]:
+        learner = kind.of(each, arena)
         shapes = jax.eval_shape(learner.init, jax.random.PRNGKey(0)).params
-        allocator = learner.allocator(
-            jax.tree.map(lambda leaf: rng.normal(0, 0.3, leaf.shape).astype(np.float32), shapes)
+        policy = learner.allocator(jax.tree.map(lambda leaf: rng.normal(0, 0.3, leaf.shape).astype(np.float32), shapes))
+        allocators.append(
+            jax.tree.map(lambda field: field[None, None], Tilted(policy, np.float32(1 if allocators else 0.7)))
         )
-        allocators.append(jax.tree.map(lambda field: field[None, None], allocator))
-    allocators += rules_of(SETTINGS).values()
+    allocators += rules_by_fold(own, [Forecast(rng.normal(0, 0.3, len(FEATURES)), 1, 0, 0.8)]).values()
     return jax.device_get(run_backtest(history, CurveBroker.costless(), allocators, Wide.from_host(1e7), SCHEDULE))
 
 
@@ -88,3 +100,42 @@ def test_only_dueling_dqn_sells_short_and_only_within_the_cap():
     result = backtest(closes(), shorting=True, gross_exposure=1.5)
     assert [NAMES[run] for run in np.flatnonzero(result.trades.borrow.sum(axis=(0, 2, 3)))] == ["dueling_dqn"]
     assert np.abs(result.targets[..., 1:]).sum(axis=-1).max() == pytest.approx(1.5, abs=1e-4)
+
+
+def test_no_learned_strategy_passes_the_default_cap():
+    learned = [NAMES.index(name) for name in (*NAMES[:4], "ridge_top_k", "mean_variance")]
+    assert record().targets[:, learned, 1:].max() == pytest.approx(5**-0.5)  # there are at least five to choose from
+    assert record().targets[:, NAMES.index("winner"), 1:].max() > 0.99
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_target_breaks_a_random_mandate_and_no_stock_is_bought_outside_its_spells(seed):
+    rng, prices, symbols = np.random.default_rng(seed), closes(), [f"S{stock:02}" for stock in range(6)]
+    prices *= np.exp(rng.normal(0, 0.02, prices.shape).cumsum(axis=0))
+    edges = np.sort(rng.integers(120, size=(6, 4))).reshape(12, 2)
+    member = (
+        ((np.arange(120)[:, None] >= edges[:, 0]) & (np.arange(120)[:, None] <= edges[:, 1]))
+        .reshape(120, 6, 2)
+        .any(axis=2)
+    )
+    cap, turnover, group_cap = rng.uniform([0.1, 0.05, 0.2], [0.6, 1, 0.7])
+    limits = {"max_weight": cap, "max_turnover": turnover, "max_group_weight": group_cap, "min_trade": 1e4 * (seed % 3)}
+    spells, groups = (
+        Spells(np.repeat(symbols, 2), *dates(120)[edges].T, ""),
+        dict(zip(map(str.lower, symbols), "ababab", strict=True)),
+    )
+    result = backtest(prices, spells, groups, limits, shorting=bool(seed % 2))
+    targets, lots = result.targets[..., 1:], result.trades.lots.sum(axis=2)
+    assert (
+        np.abs(targets).max() <= cap + 1e-6
+        and not targets[np.broadcast_to(~member[DECISIONS, None], targets.shape)].any()
+    )
+    assert np.abs(targets).reshape(*targets.shape[:2], 3, 2).sum(axis=2).max() <= group_cap + 1e-5
+    after, outside = lots.cumsum(axis=0), ~(member[DECISIONS] & member[DECISIONS + 1])[:, None]
+    assert not (outside & (np.abs(after) > np.abs(after - lots))).any() and (outside & (lots < 0)).any()
+    last = np.nan_to_num(assemble(flat_bars(prices)).prices[DECISIONS, None, :, 3])
+    weights = (after - lots) * last / result.value.to_host()[DECISIONS - 12, :, None]
+    weights[DECISIONS >= 90, :, DELISTED] = 0  # it is cash without a trade
+    kept = np.minimum(np.abs(weights) * member[DECISIONS, None], cap).reshape(*targets.shape[:2], 3, 2).sum(axis=2)
+    forced = np.abs(weights).sum(axis=2) - np.minimum(kept.clip(max=group_cap).sum(axis=2), 1)
+    assert (np.abs(targets - weights).sum(axis=2) <= np.maximum(turnover, forced) + 1e-4).all()

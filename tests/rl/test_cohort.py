@@ -24,7 +24,7 @@ def four_gigabytes(monkeypatch):
     ("flags", "cause"),
     [
         ("--portfolio.samples 4096 --portfolio.episodes 4096 --portfolio.periods 30", "portfolio.episodes by"),
-        ("--portfolio.width 4096 --seeds 64", "64 of Reinforce"),
+        ("--portfolio.no-forecast --portfolio.width 4096 --seeds 64", "64 of Reinforce"),
         ("--dpm.episodes 4096 --dpm.periods 100", "5 of Dpm"),
         ("--dueling-dqn.batch 65536 --dueling-dqn.width 4096", "5 of DuelingDqn"),
         ("--dueling-dqn.width 4096 --seeds 256", "256 of DuelingDqn"),
