@@ -314,7 +314,7 @@ class BaselineSettings(_Section):
     risk_aversion: Positive = 1.0
     """That of mean_variance. 1 seeks the greatest growth."""
     trade_aversion: NonNegative | None = None
-    """What mean_variance multiplies its costs by. None is the share of the forecast that fades in one period."""
+    """What mean_variance multiplies its costs by. None is the root of the share of a forecast that fades in a period."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Small books, tapes and markets whose answers can be worked out by hand."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +19,8 @@ from hrpm_jax.market.tape import Book, Flow, Levels, Tape
 from hrpm_jax.market.wide import Wide
 
 LEVELS = 5
+TRAINED_EXECUTOR = {"executor": Path(__file__).with_name("formats") / "v4" / "run", "market": {"session_minutes": 5}}
+"""Settings that spare a test of the allocators the compiling of an executor's training."""
 _match = jax.jit(match)
 NO_IMPACT = {"pace_charge": 0, "size_charge": 0}
 

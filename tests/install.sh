@@ -6,7 +6,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 "${PYTHON:-python3}" -m venv venv
-export JAX_COMPILATION_CACHE_DIR=$scratch/cache
+export JAX_COMPILATION_CACHE_DIR=${JAX_COMPILATION_CACHE_DIR:-$scratch/cache}
 small=(--seeds 1 --checks 1 --market.session-minutes 5 --execution.updates 4 --execution.simulated-days 8)
 
 # A repository of the working tree, so that changes not yet committed are tested too.

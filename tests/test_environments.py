@@ -21,7 +21,7 @@ KEYS = jax.random.split(jax.random.PRNGKey(0), 16)
 def data():
     free = {"session_minutes": 5, "commission": 0.01, "pace_charge": 0, "size_charge": 0}
     execution = {"simulated_days": 8}
-    return api.load_data(api.settings(market=free, execution=execution, portfolio={"eta": 0}))
+    return api.load_data(api.settings(planted=False, market=free, execution=execution, portfolio={"eta": 0}))
 
 
 @jax.jit

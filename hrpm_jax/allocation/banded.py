@@ -18,7 +18,7 @@ from hrpm_jax.market.mandate import crossing, learned_cap
 _PACE = 10.0
 """The few numbers that set the policy's scale have far to go, so each step moves them this many times as far."""
 _LEAST_SPREAD = 0.05
-_MOST_SCORE = 30.0
+_MOST_SCORE, _MOST_LOG = 30.0, 5.0
 
 
 class View(NamedTuple):
@@ -57,11 +57,11 @@ class BandedNetwork(nn.Module):
         value = (scaled * (number("worth") + number("worths", scaled.shape[1]))[None]).sum(axis=1)
         hidden = nn.relu(nn.Dense(self.width, name="hidden")(jnp.column_stack([scaled.sum(axis=1), features[:, :2]])))
         shift, widening = nn.Dense(2, kernel_init=nn.initializers.zeros, name="out")(hidden).T
-        sharpness = jnp.exp(number("sharpness"))
+        sharpness = jnp.exp(jnp.minimum(number("sharpness"), _MOST_LOG))
         return View(
             parts.sum(axis=1),
             sharpness * (value + shift),
-            sharpness * jnp.exp(number("band") + widening - 1.5),
+            sharpness * jnp.exp(jnp.minimum(number("band") + widening - 1.5, _MOST_LOG)),
             CASH_SCORE + sharpness * number("cash"),
             nn.sigmoid(3 + 2 * number("speed")),
         )

@@ -113,7 +113,10 @@ class MeanVariance(Memoryless):
 
     def decide(self, memory: None, past: Past, weights: Array) -> tuple[Any, Array]:
         cap, risk = learned_cap(self.max_weight, past.eligible), Covariance.of(latest(past, self.days + 1))
-        aversion = (1 - self.forecast.persistence).clip(0.02, 1) if self.trade_aversion is None else self.trade_aversion
+        # A stock is replaced before its forecast has faded, hence the root. It measured best on generated markets.
+        aversion = (
+            (1 - self.forecast.persistence).clip(1e-3, 1) ** 0.5 if self.trade_aversion is None else self.trade_aversion
+        )
         gains, costs = self.scores(past) / 100, aversion * self.costs(past, cap)
         return memory, _optimal(past, weights, risk, gains / self.risk_aversion, costs / self.risk_aversion, cap)
 

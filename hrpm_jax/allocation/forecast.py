@@ -41,7 +41,7 @@ class Moments(NamedTuple):
 
     first: np.ndarray
     """Each period's first decision day."""
-    count: np.ndarray
+    observations: np.ndarray
     gram: np.ndarray
     """Features by features."""
     lagged: np.ndarray
@@ -63,8 +63,8 @@ class Moments(NamedTuple):
             x, y = features[own][mask].astype(float), (returns[own] - market[:, None])[mask]
             before = (features[earlier] * (stocks[earlier] == stocks[own])[..., None])[mask]
             rows.append((first, len(y), x.T @ x, x.T @ before, x.T @ y, market.mean()))
-        first, count, gram, lagged, cross, market = map(np.array, zip(*rows, strict=True))
-        return Moments(first, count, gram, lagged, cross, market, period)
+        firsts, count, gram, lagged, cross, market = map(np.array, zip(*rows, strict=True))
+        return Moments(firsts, count, gram, lagged, cross, market, period)
 
     def without(self, start: float, stop: float = np.inf) -> Moments:
         """Purged of every period whose returns touch these days, and of the one after them."""
@@ -85,7 +85,7 @@ class Moments(NamedTuple):
         gram, cross = self.gram.sum(axis=0), self.cross.sum(axis=0)
         if len(self.first) < 2 * _PERIODS_IN_A_BLOCK:
             return self._forecast(cross * 0)
-        sizes, starts = np.diag(gram).clip(1e-6 * self.count.sum() + 1e-30), self.first[::_PERIODS_IN_A_BLOCK]
+        sizes, starts = np.diag(gram).clip(1e-6 * self.observations.sum() + 1e-30), self.first[::_PERIODS_IN_A_BLOCK]
         residuals = self.cross - self.gram @ self._ridge(_PENALTIES[0])
         blocks = np.add.reduceat(residuals, np.searchsorted(self.first, starts))
         errors = np.sqrt((blocks**2).sum(axis=0) * len(blocks) / (len(blocks) - 1)).clip(1e-9 * sizes) / sizes
@@ -102,7 +102,7 @@ class Moments(NamedTuple):
                 chances[place] = expit(prior + kept * scores[place] ** 2 / 2)
                 coefficients[place] = chances[place] * kept * estimate * (chances[place] > _LEAST_CHANCE)
             share = (chances.sum() + 0.1) / (len(chances) + _PRIOR_FEATURES)
-            slab = max(chances @ scores**2 / chances.sum().clip(1e-30) - 1, _LEAST_SLAB)
+            slab = max(float(chances @ scores**2 / chances.sum().clip(1e-30)) - 1, _LEAST_SLAB)
         return self._forecast(coefficients)
 
     def ridge(self) -> Forecast:
@@ -117,7 +117,7 @@ class Moments(NamedTuple):
     def _ridge(self, penalty: float) -> np.ndarray:
         """The penalty is on features scaled to unit variance, for each observation."""
         gram = self.gram.sum(axis=0)
-        sizes = np.diag(gram).clip(1e-6 * self.count.sum() + 1e-30)
+        sizes = np.diag(gram).clip(1e-6 * self.observations.sum() + 1e-30)
         return np.linalg.solve(gram + np.diag(penalty * sizes), self.cross.sum(axis=0))
 
     def _forecast(self, coefficients: np.ndarray) -> Forecast:
@@ -127,5 +127,5 @@ class Moments(NamedTuple):
             # Each is a mean of overlapping returns, which hides a third of their variance.
             noise = _SURE**2 * 1.5 * surprises.var(ddof=1) / len(surprises)
             market += surprises.mean() * max(1 - noise / max(surprises.mean() ** 2, 1e-30), 0)
-        spread, persistence = np.sqrt(max(variance, 0) / max(self.count.sum(), 1)), lagged / max(variance, 1e-30)
+        spread, persistence = np.sqrt(max(variance, 0) / max(self.observations.sum(), 1)), lagged / max(variance, 1e-30)
         return Forecast(*(np.asarray(each, np.float32) for each in (coefficients, spread, market, persistence)))

@@ -70,7 +70,7 @@ def _fista(step: Callable[[Array], Array], start: Array) -> Array:
         moved = jnp.abs(new - ahead).sum() / jnp.abs(new).sum().clip(1e-30)
         return new, new + run / (run + 3) * (new - point), run, count + 1, moved
 
-    state = start, start, jnp.float32(0), jnp.int32(0), jnp.float32(1)
+    state: tuple[Array, ...] = start, start, jnp.float32(0), jnp.int32(0), jnp.float32(1)
     return jax.lax.while_loop(lambda state: (state[3] < _MOST_STEPS) & (state[4] > _TOLERANCE), onward, state)[0]
 
 

@@ -35,7 +35,7 @@ def own_network(settings: PortfolioSettings) -> nn.Module | None:
 
 def own_allocators(settings: PortfolioSettings, columns: int) -> dict[str, Allocator]:
     """Each is tried on a made-up market, with so many of the user's own columns."""
-    allocators, weights = {}, np.full(_STOCKS + 1, 1 / (_STOCKS + 1), np.float32)
+    allocators, weights = {}, jnp.full(_STOCKS + 1, 1 / (_STOCKS + 1))
     for name, path in by_name(settings.allocators).items():
         own = allocators[name] = imported_instance("portfolio.allocators", path)
 
@@ -79,5 +79,5 @@ def _sample_past(days: int, columns: int) -> Past:
         closes.mean(axis=(1, 2)),
         rng.normal(size=(_STOCKS, columns)),
     )
-    prices, volume, benchmark, extra = (jnp.asarray(field, jnp.float32) for field in fields)
-    return Past(prices, volume, benchmark, extra, jnp.ones(_STOCKS, bool))
+    bars, volume, benchmark, extra = (jnp.asarray(field, jnp.float32) for field in fields)
+    return Past(bars, volume, benchmark, extra, jnp.ones(_STOCKS, bool))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from hrpm_jax.allocation.portfolio import Past
@@ -89,7 +90,7 @@ class Signals:
             columns.append(self.own(past).reshape(len(past.eligible), -1).astype(jnp.float32))
         return centred(jnp.concatenate(columns, axis=1), past.eligible)
 
-    def days_needed(self, used: Bool[Array, " feature"]) -> int:
+    def days_needed(self, used: np.ndarray) -> int:
         """How many days of bars the features that are used depend on."""
         if self.own:
             return self.lookback

@@ -67,7 +67,7 @@ class Spells(NamedTuple):
                 f"{self.source}: no member has a bar from {dates[0]} to {dates[-1]}. It has {self.symbols[0]} from "
                 f"{self.starts[0]}, and the bars have {', '.join(symbols[:3])}"
             )
-        for place in np.flatnonzero(~member.any(axis=0)):
+        for place in np.flatnonzero(~member.any(axis=0)).tolist():
             notes[symbols[place]] = Counter({"stocks that are never members, and so are never bought": 1})
         return member, notes
 

@@ -56,15 +56,13 @@ class Mandate(NamedTuple):
     @staticmethod
     def of(settings: PortfolioSettings, groups: Sequence[str] | None) -> Mandate:
         """`groups` has each stock's, or a blank for none."""
-        limits = [
-            None if limit is None else jnp.float32(limit) for limit in (settings.max_weight, settings.max_turnover)
-        ]
+        weight, turnover = jax.tree.map(jnp.float32, (settings.max_weight, settings.max_turnover))
         named, usual = {name.casefold(): cap for name, cap in settings.caps_by_group.items()}, settings.max_group_weight
         if groups is None or not (named or usual):
-            return Mandate(*limits)
+            return Mandate(weight, turnover)
         names, group = np.unique([name.casefold() for name in groups], return_inverse=True)
         caps = [named.get(name, usual if usual and name else np.inf) for name in names]
-        return Mandate(*limits, jnp.asarray(group, jnp.int32), jnp.asarray(caps, jnp.float32).clip(max=1e9))
+        return Mandate(weight, turnover, jnp.asarray(group, jnp.int32), jnp.asarray(caps, jnp.float32).clip(max=1e9))
 
     def among(self, stocks: Int[Array, " slot"]) -> Mandate:
         return self if self.group is None else self._replace(group=self.group[stocks])

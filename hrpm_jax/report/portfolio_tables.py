@@ -73,6 +73,13 @@ def _interval(row: dict) -> str:
     )
 
 
+def _rows(verdicts: pa.Table) -> list[dict]:
+    """Before format 4 of runs, verdicts were against ucrp and had no ratios."""
+    return [
+        {"against": "ucrp", "information_ratio": None, "rank_correlation": None} | row for row in verdicts.to_pylist()
+    ]
+
+
 def verdict_sentences(verdicts: pa.Table) -> list[str]:
     """One for each learned strategy."""
     return [
@@ -80,7 +87,7 @@ def verdict_sentences(verdicts: pa.Table) -> list[str]:
         f"less that of {_BENCHMARKS.get(row['against'], row['against'])} was {row['edge']:+.1%} a year "
         f"({_interval(row)})"
         + ("." if row["information_ratio"] is None else f", an information ratio of {row['information_ratio']:.2f}.")
-        for row in verdicts.to_pylist()
+        for row in _rows(verdicts)
         if row["learned"]
     ]
 
@@ -98,12 +105,13 @@ def verdicts_table(verdicts: pa.Table) -> Table:
             *(row["strategy"], f"{row['edge']:+.1%}", _interval(row), row["verdict"]),
             *(_with_ends(row, "information_ratio", ".2f"), _with_ends(row, "rank_correlation", ".3f")),
         ]
-        for row in verdicts.to_pylist()
+        for row in _rows(verdicts)
     ]
     title = (
-        f"Each strategy's yearly log growth less that of {verdicts['against'][0]}. The intervals allow for seeds and "
-        "for dependent days. Each is for one strategy alone: among many with no edge, about one in forty will seem to "
-        "have one. The rank correlation is of its scores, or else its weights, with the next period's returns."
+        f"Each strategy's yearly log growth less that of {_rows(verdicts)[0]['against']}. The intervals allow "
+        "for seeds and for dependent days. Each is for one strategy alone: among many with no edge, about one in forty "
+        "will seem to have one. The rank correlation is of its scores, or else its weights, with the next period's "
+        "returns."
     )
     return Table(title, ["strategy", "edge", "uncertainty", "verdict", "information ratio", "rank correlation"], rows)
 

@@ -55,9 +55,8 @@ class Cohort:
         return cohort
 
     def only(self, members: slice) -> Cohort:
-        return replace(
-            self, seeds=np.asarray(self.seeds)[members], own=[np.asarray(leaf)[members] for leaf in self.own]
-        )
+        seeds, own = jax.tree.map(lambda leaf: np.asarray(leaf)[members], (self.seeds, self.own))
+        return replace(self, seeds=seeds, own=own)
 
     def each(self, function: Callable[..., Any], *items: Any, most: int | None = None) -> Any:
         """`function(learner, *item)` for each member, over all devices."""

@@ -35,6 +35,8 @@ LEARNERS: dict[str, tuple[Any, str]] = {
     "dueling_dqn": (DuelingDqn, "dueling_dqn"),
     "dpm": (Dpm, "dpm"),
 }
+RESERVED = (*LEARNERS, *rules_of(Settings()), "index")
+"""Names that a strategy of the user's cannot have. One with a desk rule's name, such as momentum, takes its place."""
 _DEFAULT_SEEDS = 5
 
 
@@ -93,7 +95,7 @@ class Job(NamedTuple):
         policies = jax.vmap(self.learners[0].allocator)(trained.params)
         if not trained.evidence:
             return policies
-        tilts = np.array([own.tilt for own in trained.evidence], np.float32)
+        tilts: Any = np.array([own.tilt for own in trained.evidence], np.float32)
         return Tilted(policies, tilts.repeat(len(self.course.seeds)))
 
 

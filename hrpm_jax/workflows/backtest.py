@@ -23,7 +23,7 @@ from hrpm_jax.runs.folder import locked, read_stages
 from hrpm_jax.runs.writing import write_csv, write_parquet
 from hrpm_jax.stats.metrics import performance
 from hrpm_jax.workflows import results
-from hrpm_jax.workflows.allocators import LEARNERS, rule_names, schedule_of
+from hrpm_jax.workflows.allocators import schedule_of
 from hrpm_jax.workflows.caveats import caveats
 from hrpm_jax.workflows.look_ahead import check_own_executors
 from hrpm_jax.workflows.own_strategies import record_own_strategies
@@ -99,11 +99,11 @@ def backtest_in(trained: TrainedRun, index: np.ndarray | None) -> pa.Table:
 
 def _check_targets(trained: TrainedRun, record: Record, schedule: Schedule) -> None:
     """The built-in strategies are defined within the market's rules. The user's own must keep to them too."""
-    settings, built_in = trained.study.settings, {*LEARNERS, *rule_names()}
+    settings = trained.study.settings
     for run, (name, _) in enumerate(trained.runs):
         if not np.isfinite(np.asarray(record.targets[:, run])).all():
             raise RunError(f"{name} gave a weight that is not a number")
-        if name not in built_in and record.cut[:, run].any():
+        if name in trained.own and record.cut[:, run].any():
             date = trained.study.dataset.dates[schedule.decisions[record.cut[:, run].argmax()]]
             raise RunError(
                 f"the weights of {name} on {date} are {'short, or ' * (not settings.market.shorting)}over "

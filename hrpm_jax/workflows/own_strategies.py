@@ -34,10 +34,10 @@ class OwnStrategies(NamedTuple):
 
     @staticmethod
     def of(trained: TrainedRun) -> OwnStrategies:
-        executor, built_in = trained.executor, _built_in()
+        executor = trained.executor
         saved = read_stages(trained.study.settings.out)["allocator"]["identity"]["executor"]
         return OwnStrategies(
-            {name: _signature(allocator) for name, allocator in trained.allocators.items() if name not in built_in},
+            {name: _signature(allocator) for name, allocator in trained.allocators.items() if name in trained.own},
             None if type(executor) in (Bdq, FirstNetwork) and fingerprint(executor) == saved else _signature(executor),
         )
 

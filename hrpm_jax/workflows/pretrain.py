@@ -21,6 +21,7 @@ from hrpm_jax.workflows.executor import train_executor
 from hrpm_jax.workflows.samples import Samples, draw_samples
 from hrpm_jax.workflows.saved_executor import load_executor
 from hrpm_jax.workflows.study import Study
+from hrpm_jax.workflows.trained import require_test_days
 
 
 def pretrain(
@@ -51,6 +52,7 @@ def pretrain(
 def pretrain_in(
     study: Study, samples: Samples, report: bool = True, own: Mapping[str, Executor] | None = None
 ) -> pa.Table:
+    require_test_days(study.settings)
     train_executor(study, samples)
     saved = load_executor(out := study.settings.out, study)
     execution = compare_executors(saved, samples.test, own)

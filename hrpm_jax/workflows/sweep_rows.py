@@ -88,17 +88,19 @@ def allocator_rows(
         folds = [(job, outcome) for job, outcome in trained if job.strategy == strategy]
         job, first = folds[0]  # later folds are judged on what were test days
         returns, starts = _judged_returns(study, job, first)
-        tilts = [each.tilt for each in folds[-1][1].evidence for _ in job.course.seeds] or [None] * members
+        tilts: list[Any] = [each.tilt for each in folds[-1][1].evidence for _ in job.course.seeds]
+        tilts = tilts or [None] * members
         results = [
             result(names.index(strategy) + member, returns[member], starts) | {"tilt": tilts[member]}
             for member in range(members)
         ]
         episodes = job.learners[0].footprint.episodes
         yield from member_rows(group, job.course, [outcome.curve for _, outcome in folds], episodes, results)
-    if others := [*named, *own]:
+    if others := list(dict.fromkeys([*named, *own])):
         # On validation days, the forecast must be from the training days alone.
         rules = rules_by_fold(settings, [study.moments.without(study.split.train.stop).ridge()])
-        returns, starts = _rules_returns(study, curves, [(run.allocators | rules)[name] for name in others])
+        rules |= {name: run.allocators[name] for name in own}
+        returns, starts = _rules_returns(study, curves, [rules[name] for name in others])
         for name, percents in zip(others, returns, strict=True):
             row = result(names.index(name), percents, starts) | dict.fromkeys(
                 ("tilt", "chosen_update", "episodes_per_second")

@@ -17,7 +17,14 @@ from hrpm_jax.data.split import Split
 from hrpm_jax.errors import RunError, SettingsError
 from hrpm_jax.market.bars import Bars
 from hrpm_jax.market.history import History
-from hrpm_jax.workflows.allocators import LEARNERS, all_rules, job_of, load_trained, rule_names, saved_forecasts
+from hrpm_jax.workflows.allocators import (
+    LEARNERS,
+    RESERVED,
+    all_rules,
+    job_of,
+    load_trained,
+    saved_forecasts,
+)
 from hrpm_jax.workflows.comparison import check_name, require_numbers
 from hrpm_jax.workflows.latest_bars import LatestBars
 from hrpm_jax.workflows.trained import own_behaviour
@@ -32,13 +39,13 @@ def trading_strategy(
     if name in settings.portfolio.learners:
         return _learned(given, settings, stage, history)
     for each in own:
-        check_name(each, {*LEARNERS, *rule_names(), "index"})
+        check_name(each, RESERVED)
     require_numbers(own)
     rules = all_rules(settings, ridges[-1] if ridges else Forecast.blank(0))
-    rules |= {**own_allocators(settings.portfolio, columns), **own}
+    rules |= (own := {**own_allocators(settings.portfolio, columns), **own})
     if name not in rules:
         raise SettingsError(f"strategy must be one of {', '.join([*settings.portfolio.learners, *rules])}")
-    if name in FORECASTING and not ridges:
+    if name in FORECASTING and name not in own and not ridges:
         raise RunError(f"{given.run}: was made before there was {name}; `hrpm refit` makes a run that has its forecast")
     return rules[name], f"The strategy is {name}."
 

@@ -25,10 +25,10 @@ from hrpm_jax.runs.folder import check_stage, read_stages
 from hrpm_jax.workflows import results
 from hrpm_jax.workflows.allocators import (
     LEARNERS,
+    RESERVED,
     allocator_identity,
     allocator_seeds,
     load_allocators,
-    rule_names,
     schedule_of,
 )
 from hrpm_jax.workflows.comparison import check_name, require_numbers
@@ -46,6 +46,8 @@ class TrainedRun:
     allocators: dict[str, Allocator]
     seen_books: np.ndarray
     """A [day, stock] mask of the books that the executor was trained or chosen on."""
+    own: tuple[str, ...] = ()
+    """The names of the user's allocators."""
 
     @staticmethod
     def load(study: Study) -> TrainedRun:
@@ -63,12 +65,13 @@ class TrainedRun:
     def joined_by(self, allocators: Mapping[str, Allocator], executor: Executor | None) -> TrainedRun:
         """With the user's own strategies. Each is one run, and is the same in every fold."""
         for name in allocators:
-            check_name(name, {*self.allocators, *LEARNERS, "index"})
+            check_name(name, {*RESERVED, *self.own})
         require_numbers((allocators, executor))
         shape = self.study.settings.portfolio.folds, 1
         own = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (*shape, *np.shape(leaf))), dict(allocators))
         joined = self.allocators | {name: own[name] for name in allocators}
-        return replace(self, allocators=joined, executor=self.executor if executor is None else executor)
+        executor = self.executor if executor is None else executor
+        return replace(self, allocators=joined, executor=executor, own=(*self.own, *allocators))
 
     @property
     def executor_name(self) -> str:
@@ -140,7 +143,7 @@ def named_allocators(study: Study) -> dict[str, Allocator]:
     """Those of `portfolio.allocators`."""
     own = own_allocators(study.settings.portfolio, study.dataset.extra.shape[-1])
     for name in own:
-        check_name(name, {*LEARNERS, *rule_names(), "index"})
+        check_name(name, RESERVED)
     require_numbers(own)
     return own
 

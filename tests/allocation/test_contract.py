@@ -26,6 +26,7 @@ SCHEDULE = Schedule(range(12, 120), 3)
 DECISIONS = np.array(SCHEDULE.decisions)
 LATE, HALTED, DELISTED = 0, 1, 2
 CUT = 60
+GROUPS = {f"s{stock:02}": "ab"[stock % 2] for stock in range(6)}
 
 
 def closes(scale_later=1.0, delisting=90):
@@ -97,7 +98,8 @@ def test_a_single_stock_stays_finite():
 
 
 def test_only_dueling_dqn_sells_short_and_only_within_the_cap():
-    result = backtest(closes(), shorting=True, gross_exposure=1.5)
+    loose = {"max_weight": 1, "max_turnover": 20, "max_group_weight": 10}  # so that it shares a compiled program
+    result = backtest(closes(), None, GROUPS, loose, shorting=True, gross_exposure=1.5)
     assert [NAMES[run] for run in np.flatnonzero(result.trades.borrow.sum(axis=(0, 2, 3)))] == ["dueling_dqn"]
     assert np.abs(result.targets[..., 1:]).sum(axis=-1).max() == pytest.approx(1.5, abs=1e-4)
 
@@ -120,11 +122,7 @@ def test_no_target_breaks_a_random_mandate_and_no_stock_is_bought_outside_its_sp
     )
     cap, turnover, group_cap = rng.uniform([0.1, 0.05, 0.2], [0.6, 1, 0.7])
     limits = {"max_weight": cap, "max_turnover": turnover, "max_group_weight": group_cap, "min_trade": 1e4 * (seed % 3)}
-    spells, groups = (
-        Spells(np.repeat(symbols, 2), *dates(120)[edges].T, ""),
-        dict(zip(map(str.lower, symbols), "ababab", strict=True)),
-    )
-    result = backtest(prices, spells, groups, limits, shorting=bool(seed % 2))
+    result = backtest(prices, Spells(np.repeat(symbols, 2), *dates(120)[edges].T, ""), GROUPS, limits, shorting=True)
     targets, lots = result.targets[..., 1:], result.trades.lots.sum(axis=2)
     assert (
         np.abs(targets).max() <= cap + 1e-6

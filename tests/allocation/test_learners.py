@@ -18,7 +18,7 @@ from hrpm_jax.rl.learner import advance
 from hrpm_jax.workflows.allocators import LEARNERS
 from hrpm_jax.workflows.purged_folds import forecast_for
 from hrpm_jax.workflows.study import Study
-from tests.builders import NO_IMPACT, flat_bars, settings_with
+from tests.builders import NO_IMPACT, TRAINED_EXECUTOR, flat_bars, settings_with
 
 DAYS, STOCKS, TRAINING = 700, 4, 500
 HELD_OUT = 440, 495
@@ -92,7 +92,9 @@ def test_dpms_reward():
 
 @pytest.mark.slow
 def test_a_realistic_signal_is_turned_into_net_growth_by_default(tmp_path):
-    market, short_day = Market.of(3, half_life=10), {"market": {"session_minutes": 30}, "execution": {"updates": 4}}
-    settings = market.settings(tmp_path, seeds=1, portfolio={"learners": ["hrpm"], "max_weight": 0.1}, **short_day)
+    market = Market.of(3, half_life=10)
+    settings = market.settings(
+        tmp_path, seeds=1, portfolio={"learners": ["hrpm"], "max_weight": 0.1}, **TRAINED_EXECUTOR
+    )
     (knowing, _), (ours, _), _, (mean_variance, _) = edges.shares(market, settings).values()
     assert ours > 0.9 * knowing > 0.03 and ours > mean_variance

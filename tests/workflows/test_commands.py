@@ -88,7 +88,7 @@ def test_trades_and_closes_alone_rebuild_every_equity_curve(inputs, out):
     np.testing.assert_allclose(trades["commission"], 0.002 * trades["quantity"].abs() * trades["price"])
     on_the_day = closes.stack()[list(zip(trades["date"], trades["symbol"], strict=True))].to_numpy()
     np.testing.assert_allclose(trades["slippage"], (trades["price"] - on_the_day) * trades["quantity"], atol=1e-4)
-    assert trades.groupby(["strategy", "seed"]).ngroups == 3 * 2 + 7
+    assert trades.groupby(["strategy", "seed"]).ngroups == 3 * 2 + 12
     for run, own in trades.groupby(["strategy", "seed"]):
         curve = equity[(equity["strategy"] == run[0]) & (equity["seed"] == run[1])].set_index("date")
         cash = 3e6 - own.groupby("date")["paid"].sum().reindex(curve.index, fill_value=0).cumsum()
@@ -109,7 +109,7 @@ def test_the_files_hold_every_executor_and_strategy(out):
     others = {"bdq_deployed": 24 * 6} if deployed else {"bdq_rejected": 2 * 24 * 6}
     assert execution["executor"].value_counts().to_dict() == {"bdq": 2 * 24 * 6} | others | rules
     assert set(execution["book"]) == {"simulated"} and set(execution["symbol"]) == set(SYMBOLS)
-    assert len(set(metrics["strategy"])) == 11 and np.isfinite(metrics[["arr", "asr", "mdd", "ddr"]]).all(axis=None)
+    assert len(set(metrics["strategy"])) == 16 and np.isfinite(metrics[["arr", "asr", "mdd", "ddr"]]).all(axis=None)
     assert set(pd.read_parquet(out / "trades.parquet").query("strategy == 'buy_and_hold'")["date"]) == {
         pd.read_parquet(out / "equity.parquet")["date"][1]
     }
@@ -128,9 +128,7 @@ def test_costs_rise_from_free_fills_to_one_market_order(out):
 def test_each_fold_decides_with_its_own_training(out):
     run = TrainedRun.load(Study.open(replace(inherited("backtest", Settings(out=out)), out=out)))
     allocator, second = run.allocators["hrpm"], len(run.record().targets) // 2 + 1
-    blank = replace(
-        allocator, params=jax.tree.map(lambda field: np.stack([field[0], 0 * field[1] + 0.1]), allocator.params)
-    )
+    blank = jax.tree.map(lambda field: np.stack([field[0], 0 * field[1] + 0.1]), allocator)
     ours, theirs = (
         each.record().targets[:, 0] for each in (run, replace(run, allocators=run.allocators | {"hrpm": blank}))
     )
@@ -168,7 +166,7 @@ def test_another_runs_executor_can_be_used(inputs, out, tmp_path, capsys):
         (["run", "--portfolio.eta", "nan"], "portfolio.eta = nan"),
         (["run", "--execution.window-minutes", "999"], "run past the close"),
         (["run", "--portfolio.capital", "1"], "does not buy one lot"),
-        (["train", "--portfolio.eta", "0.3"], "portfolio.eta = 0.05, not 0.3"),
+        (["train", "--portfolio.eta", "0.3"], "portfolio.eta = 0.005, not 0.3"),
         (["pretrain"], "choose another --out"),
         (["backtest", "--index", "short.csv"], "short.csv: holds more than one symbol"),
         (["backtest", "--index", "old_index.csv"], "old_index.csv: the index has no close"),

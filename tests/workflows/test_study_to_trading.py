@@ -14,6 +14,7 @@ from hrpm_jax.cli import main
 from hrpm_jax.data.builtin import planted_bars
 from hrpm_jax.errors import RunError, SettingsError
 from hrpm_jax.runs.folder import read_stages
+from tests.builders import TRAINED_EXECUTOR
 
 pytestmark = pytest.mark.xdist_group("a run with a mandate")
 BARS = planted_bars().to_pandas().groupby("symbol").head(700)
@@ -50,8 +51,8 @@ def settings(tmp_path_factory):
             out=folder / "run",
             seeds=1,
             checks=1,
-            market={"session_minutes": 5},
-            execution={"updates": 4, "simulated_days": 8},
+            **TRAINED_EXECUTOR,
+            execution={"simulated_days": 8},
             portfolio=portfolio | MANDATE,
         ),
         {"calm": own_allocation.LowVolatility(40)},
@@ -77,7 +78,9 @@ def test_a_stock_that_leaves_is_sold_at_its_cost_and_one_that_joins_is_bought(se
 def test_no_order_is_under_the_smallest_trade_unless_it_closes_a_position(settings):
     trades = table(settings, "trades")
     left = trades.groupby(["strategy", "symbol"])["quantity"].cumsum()
-    values = ((trades["quantity"] + trades["unfilled"]) * trades["price"]).abs()[(left > 0) & (trades["kind"] == "rebalance")]
+    values = ((trades["quantity"] + trades["unfilled"]) * trades["price"]).abs()[
+        (left > 0) & (trades["kind"] == "rebalance")
+    ]
     assert 4500 < values.min() < 6000
 
 
@@ -156,7 +159,7 @@ def test_refit_trains_on_every_day_for_orders(settings, tmp_path):
 
 
 def test_a_sweep_compares_rules_and_writes_the_command_of_each_point(settings, tmp_path, monkeypatch):
-    changes = {"out": tmp_path / "my sweep", "executor": settings.out, "sweep": ["baselines.buffer=1,2"]}
+    changes = {"out": tmp_path / "my sweep", "sweep": ["baselines.buffer=1,2"]}
     swept = config.override(settings, changes | {"portfolio": {"learners": []}, "dueling_dqn": {"huber": None}})
     rows = api.sweep(swept).to_pandas().set_index(["strategy", "baselines.buffer"])
     assert rows.loc["ridge_top_k", "test_arr"].nunique() == 2 and rows.loc["calm", "test_arr"].nunique() == 1

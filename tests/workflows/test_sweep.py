@@ -17,7 +17,7 @@ SMALL = api.settings(
     checks=15,
     market={"session_minutes": 5},
     execution={"updates": 10, "simulated_days": 16},
-    portfolio={"updates": 30, "episodes": 4, "learning_rate": 0.03, "learners": ["hrpm"], "checkpoint": "last"},
+    portfolio={"updates": 30, "episodes": 4, "learning_rate": 0.01, "learners": ["hrpm"], "checkpoint": "last"},
 )
 
 
@@ -61,7 +61,11 @@ def test_points_within_noise_of_each_other_name_no_best(etas, tmp_path):
 def test_untrained_points_name_no_best_even_if_they_differ(etas, tmp_path, capsys):
     executor, axes = next((etas[0].out / "executors").iterdir()), ["market.commission=0,0.05"]
     portfolio = {"checkpoint": "best", "evidence": 6}
-    table = api.sweep(override(SMALL, {"sweep": axes, "portfolio": portfolio, "executor": executor, "out": tmp_path}))
+    table = api.sweep(
+        override(
+            SMALL, {"sweep": axes, "portfolio": portfolio, "planted": False, "executor": executor, "out": tmp_path}
+        )
+    )
     assert not any(table["chosen_update"].to_pylist() + table["best"].to_pylist())
     assert not all(table["within_noise"].to_pylist())
     printed = capsys.readouterr().out
@@ -74,6 +78,7 @@ def test_a_clear_winner_is_named_with_those_that_cannot_be_told_from_it(tmp_path
     api.import_bars(bars_from_returns(returns), tmp_path / "bars.parquet")
     axes, out = ["portfolio.eta=0,1000,0.000001"], tmp_path / "sweep"
     settings = override(SMALL, {"bars": tmp_path / "bars.parquet", "sweep": axes, "seeds": 4, "out": out})
+    settings = override(settings, {"portfolio": {"updates": 300, "learning_rate": 3e-3}})
     table = api.sweep(settings).to_pandas()
     points = table.groupby("portfolio.eta")[["validation_return", "best", "within_noise"]].mean()
     assert points["best"].tolist() == (points.index == points["validation_return"].idxmax()).tolist()

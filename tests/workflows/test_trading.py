@@ -182,7 +182,7 @@ def test_orders_name_stale_data_unknown_symbols_and_halts(order_for, capsys):
         ("symbol,quantity\n000001,10\nCASH,5\n", [], "000001: held, but not in the bars"),
         (
             "symbol,quantity\nCASH,5\n",
-            ["--strategy", "olmar", "--exclude", "000001"],
+            ["--strategy", "dpm", "--exclude", "000001"],
             "strategy must be one of hrpm, ucrp",
         ),
     ],
