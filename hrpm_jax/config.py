@@ -286,7 +286,7 @@ class DpmSettings(_Section):
     weight_decay: NonNegative = 2.0
     """AdamW's weight decay."""
     episodes: Width = 4
-    """Stretches of training days in a gradient step."""
+    """Stretches of training days in a gradient step. Past 100 stocks there are fewer, in proportion."""
     periods: Annotated[int, Field(ge=1, le=256)] = 8
     """Holding periods in a stretch."""
 
@@ -446,7 +446,7 @@ class PortfolioSettings(_Section):
     weight_decay: NonNegative = 0.1
     """AdamW's weight decay."""
     episodes: Width = 4
-    """Stretches of training days in a gradient step."""
+    """Stretches of training days in a gradient step. For `pathwise`, past 100 stocks there are fewer, in proportion."""
     samples: Annotated[int, Field(ge=2, le=4096)] = 8
     """For `reinforce`: runs over each stretch. Each is baselined by the others."""
     periods: Annotated[int, Field(ge=1, le=256)] = 48

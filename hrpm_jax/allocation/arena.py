@@ -29,6 +29,8 @@ from hrpm_jax.market.history import History
 from hrpm_jax.market.ledger import Portfolio
 from hrpm_jax.market.wide import Wide
 
+_STOCKS_IN_A_STRETCH = 100
+
 
 def reward(before: Wide, after: Wide, weights: Float[Array, " asset"], eta: Array | float) -> Float[Array, ""]:
     """Eq. 4's r + eta H(w), with the change of value in percent. As a fraction, eta would swamp it."""
@@ -91,6 +93,10 @@ class Arena:
     def periods_up_to(self, most: int, beyond: int = 0) -> int:
         """How many holding periods in a row, up to `most`, there is room for, with `beyond` more days after them."""
         return min(most, (self.room - beyond - 1) // self.period)
+
+    def stretches(self, most: int) -> int:
+        """How many go into a gradient step. One that has hundreds of stocks shows as much as several with fewer."""
+        return max(min(most, round(most * _STOCKS_IN_A_STRETCH / self.slots)), 1)
 
     def starts(self, key: PRNGKeyArray, shape: tuple[int, ...], length: int) -> Int[Array, "..."]:
         """Days drawn evenly from those that begin `length` more training days."""

@@ -26,6 +26,8 @@ from hrpm_jax.market.wide import Wide
 CURVE_SIZES = np.geomspace(1e-5, 1, 11, dtype=np.float32)
 """The order sizes of the cost curves, as fractions of daily volume."""
 _USUAL_SIZE = 0.01
+_LEAST_BATCH, _MOST_BATCHES = 4, 6
+"""Each batch of a stock's orders makes and observes its tape again, which costs as much as two orders."""
 _KNOT_GAP = np.log(CURVE_SIZES[1] / CURVE_SIZES[0])
 
 
@@ -40,6 +42,18 @@ def _charged(
     size = jnp.abs(notional.high)
     impact = jnp.minimum(pace + size * _size_charge(history, day, lots), size / 2)
     return Trades(ordered, lots, notional, impact, jnp.zeros_like(size), fees + jnp.zeros_like(size))
+
+
+def _distinct(orders: Int[Array, "run stock"]) -> tuple[Int[Array, "stock batch order"], Int[Array, "stock run"]]:
+    """Each stock's distinct orders, in batches with the zeros last, and each run's place among them.
+
+    Most strategies leave most stocks alone, and seeds often agree, so few batches have to be worked.
+    """
+    width = min(max(_LEAST_BATCH, -(-len(orders) // _MOST_BATCHES)), len(orders))
+    size, last = -(-len(orders) // width) * width, np.iinfo(np.int32).max
+    unique = partial(jnp.unique, return_inverse=True, size=size, fill_value=last)
+    lots, places = jax.vmap(unique)(jnp.where(orders == 0, last, orders).T)
+    return jnp.where(lots == last, 0, lots).reshape(len(lots), -1, width), places
 
 
 class _AtTheOpen:
@@ -95,11 +109,17 @@ class ExecutorBroker(_AtTheOpen):
             own = self._of_logged((fills, shifts, side))
             return totals, closing, jax.vmap(partial(_children, tape.unit, mids))(*log, *own) if self.logged else None
 
-        size = 3 * history.tape_bytes // 2 + (history.steps + 1) * 24 * len(orders)
-        most = devices.in_flight(size, f"a day of {history.steps:,} steps with {len(orders):,} orders")
-        # Only a member's closing book is needed where there is no order, to cover an overdraft.
-        wanted = (orders != 0).any(axis=0) | (history.bars.member[day] & history.bars.tradable[day])
-        totals, closing, log = devices.spread_where(on_stock, most)(wanted, jnp.arange(orders.shape[1]), orders.T)
+        lots, places = (orders.T[:, None], None) if self.logged else _distinct(orders)
+        stocks, batches, width = lots.shape
+        size = 3 * history.tape_bytes // 2 + (history.steps + 1) * 24 * width
+        most = devices.in_flight(size, f"a day of {history.steps:,} steps with {width:,} orders")
+        # A member's closing book is needed even with no order, to cover an overdraft.
+        needed = (history.bars.member[day] & history.bars.tradable[day])[:, None] & (jnp.arange(batches) == 0)[None]
+        items = ((lots != 0).any(axis=2) | needed).ravel(), jnp.arange(stocks).repeat(batches), lots.reshape(-1, width)
+        totals, closing, log = devices.spread_where(on_stock, most)(*items)
+        closing = jax.tree.map(lambda field: field[::batches], closing)
+        if places is not None:
+            totals = jax.tree.map(lambda field: jnp.take_along_axis(field.reshape(stocks, -1), places, axis=1), totals)
 
         def close_out(tape: Tape, lots: Array) -> tuple[Array, Wide, Array, Array]:
             taken, premium = take(tape.books.mirrored(), -lots)

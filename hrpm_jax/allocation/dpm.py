@@ -56,7 +56,7 @@ class Dpm:
     def of(settings: Settings, arena: Arena) -> Dpm:
         own = settings.dpm
         adam = Adam.of(own.learning_rate, own.weight_decay, own.updates)
-        shape = own.episodes, arena.periods_up_to(own.periods)
+        shape = arena.stretches(own.episodes), arena.periods_up_to(own.periods)
         return Dpm(arena, adam, own.window_days, settings.portfolio.max_weight, shape)
 
     @property

@@ -67,6 +67,7 @@ class Reinforce:
         )
         sampled = own.gradient == "reinforce"
         samples, periods = own.samples if sampled else 1, arena.periods_up_to(own.periods, beyond=not sampled)
+        episodes = own.episodes if sampled else arena.stretches(own.episodes)
         lookback, size = own.window_days, arena.bytes_per_decision(own.window_days, own.width)
         if own.forecast:
             lookback = signals.lookback
@@ -84,8 +85,8 @@ class Reinforce:
             signals,
             lookback,
             own.max_weight,
-            (own.episodes, samples, periods),
-            min(own.episodes, devices.in_flight(size, "one episode's portfolio.samples by portfolio.periods")),
+            (episodes, samples, periods),
+            min(episodes, devices.in_flight(size, "one episode's portfolio.samples by portfolio.periods")),
             size,
         )
 
