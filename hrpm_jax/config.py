@@ -446,7 +446,7 @@ class PortfolioSettings(_Section):
     weight_decay: NonNegative = 0.1
     """AdamW's weight decay."""
     episodes: Width = 4
-    """Stretches of training days in a gradient step. For `pathwise`, past 100 stocks there are fewer, in proportion."""
+    """Stretches of training days in a gradient step. For `pathwise`, proportionally fewer past 100 stocks."""
     samples: Annotated[int, Field(ge=2, le=4096)] = 8
     """For `reinforce`: runs over each stretch. Each is baselined by the others."""
     periods: Annotated[int, Field(ge=1, le=256)] = 48
@@ -614,6 +614,8 @@ class RefitSettings(_Section):
     """Daily bars up to the last day: files or folders, raw or imported."""
     out: Path
     """A new folder, for `hrpm orders --run`."""
+    books: Annotated[tuple[Path, ...], BeforeValidator(_paths)] = ()
+    """Order books, on which the executor's costs are measured. By default they are the run's, if it had any."""
     index: Path | None = None
     """The latest bars of the index. None reads the run's file again, if it had one."""
     universe: Path | None = None

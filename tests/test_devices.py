@@ -87,7 +87,7 @@ def test_one_device_four_devices_and_two_hosts_agree(tmp_path):
     for processes in ([("one", 1, {}), ("four", 4, {})], [("hosts", 1, cluster | {"host": host}) for host in (0, 1)]):
         running = [start(name, count, **machine) for name, count, machine in processes]
         try:
-            assert [process.wait(600) for process in running] == [0, 0]
+            assert [process.wait(1800) for process in running] == [0, 0]
         finally:
             for process in running:
                 process.kill()

@@ -22,7 +22,12 @@ def refit(given: RefitSettings) -> None:
     if not portfolio.purged_folds:
         portfolio = replace(portfolio, purged_folds=Settings.portfolio.purged_folds)
         say("The run kept validation days out of training. To train on all days, purged folds judge it instead.")
-    changes = {"bars": given.bars, "books": (), "out": given.out, "executor": executor_folder(given.run)}
+    changes = {
+        "bars": given.bars,
+        "books": given.books or settings.books,
+        "out": given.out,
+        "executor": executor_folder(given.run),
+    }
     split = SplitSettings(start=settings.split.start, test=False)
     train(replace(config.override(settings, changes), portfolio=portfolio, split=split, machine=given.machine))
     say(f"For the next day's orders: hrpm orders --run {given.out} --holdings FILE --bars ...")

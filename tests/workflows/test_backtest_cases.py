@@ -21,7 +21,7 @@ from hrpm_jax.workflows.allocators import schedule_of
 from hrpm_jax.workflows.caveats import caveats
 from hrpm_jax.workflows.study import Study
 from hrpm_jax.workflows.trained import TrainedRun
-from tests.builders import settings_with
+from tests.builders import TRAINED_EXECUTOR, settings_with
 
 pytestmark = pytest.mark.xdist_group("backtests of small markets")
 PRICES = ["Open", "High", "Low", "Close"]
@@ -230,8 +230,8 @@ def test_weights_that_are_not_allowed_are_refused_and_the_report_lists_what_was_
         out=tmp_path / "run",
         seeds=1,
         checks=1,
-        market={"session_minutes": 5},
-        execution={"updates": 4, "simulated_days": 8},
+        **TRAINED_EXECUTOR,
+        execution={"simulated_days": 8},
         portfolio={"learners": [], "compare": False},
     )
     api.run(settings)

@@ -10,6 +10,7 @@ from hrpm_jax import api
 from hrpm_jax.allocation.brokers import CurveBroker
 from hrpm_jax.cli import main
 from hrpm_jax.workflows import latest_bars, sizing
+from tests.builders import TRAINED_EXECUTOR
 
 pytestmark = pytest.mark.xdist_group("a run for orders")
 ALL_CASH = "symbol,quantity\nCASH,400000\n"
@@ -22,8 +23,8 @@ def trained(inputs, tmp_path_factory):
         out=tmp_path_factory.mktemp("orders") / "run",
         seeds=1,
         checks=1,
-        market={"session_minutes": 5},
-        execution={"updates": 4, "simulated_days": 8},
+        **TRAINED_EXECUTOR,
+        execution={"simulated_days": 8},
         portfolio={"learners": []},
     )
     api.train(settings)

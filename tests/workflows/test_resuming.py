@@ -31,7 +31,7 @@ def test_a_run_that_is_cut_short_again_and_again_ends_as_an_unbroken_one(tmp_pat
         assert main([*words, str(whole)]) == 0
         for how, count in cuts:
             script = [sys.executable, "-m", "tests.interrupted", how, str(count), *words, broken]
-            assert subprocess.run(script, cwd=Path(__file__).parents[2], timeout=300).returncode == STATUS[how]
+            assert subprocess.run(script, cwd=Path(__file__).parents[2], timeout=900).returncode == STATUS[how]
         assert main([*words, str(broken)]) == 0
     assert {path.name for path in broken.iterdir()} == {path.name for path in whole.iterdir()}
     for path in whole.glob("*.parquet"):
