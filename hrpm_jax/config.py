@@ -314,7 +314,7 @@ class BaselineSettings(_Section):
     risk_aversion: Positive = 1.0
     """That of mean_variance. 1 seeks the greatest growth."""
     trade_aversion: NonNegative | None = None
-    """What mean_variance multiplies its costs by. None is the root of the share of a forecast that fades in a period."""
+    """The weight of mean_variance's costs. None is the root of the forecast's share that fades in a period."""
 
 
 @dataclass(frozen=True)
@@ -446,7 +446,7 @@ class PortfolioSettings(_Section):
     weight_decay: NonNegative = 0.1
     """AdamW's weight decay."""
     episodes: Width = 4
-    """Stretches of training days in a gradient step. For `pathwise`, proportionally fewer past 100 stocks."""
+    """Stretches of training days in a gradient step. For `pathwise`, fewer past 100 stocks."""
     samples: Annotated[int, Field(ge=2, le=4096)] = 8
     """For `reinforce`: runs over each stretch. Each is baselined by the others."""
     periods: Annotated[int, Field(ge=1, le=256)] = 48

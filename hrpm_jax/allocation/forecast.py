@@ -1,5 +1,6 @@
 """Linear forecasts of each stock's return over the others' in the next period, fitted on the host in float64."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ from jaxtyping import Array, Float
 from scipy.special import expit
 
 from hrpm_jax.allocation.panel import Panel
+from hrpm_jax.stats.gates import normal_score
 
 _PERIODS_IN_A_BLOCK = 4
 """Returns overlap within a period, so their noise is measured on blocks of several."""
@@ -17,7 +19,7 @@ _DAILY_PREMIUM = 0.02
 """In percent: what stocks are taken to earn over cash, until the data say otherwise by `_SURE` standard errors."""
 _SURE = 3.0
 _PENALTIES = np.geomspace(1e-3, 1e3, 13)
-_RIDGE_FOLDS = 5
+_FOLDS = 5
 
 
 class Forecast(NamedTuple):
@@ -107,12 +109,35 @@ class Moments(NamedTuple):
 
     def ridge(self) -> Forecast:
         """With the penalty whose squared error is least over purged folds."""
-        losses = np.zeros(len(_PENALTIES))
-        for held in filter(len, np.array_split(self.first, _RIDGE_FOLDS)):
-            rest, own = self.without(held[0], held[-1] + self.period), self._only(np.isin(self.first, held))
-            gram, cross = own.gram.sum(axis=0), own.cross.sum(axis=0)
-            losses += [fit @ gram @ fit - 2 * fit @ cross for fit in map(rest._ridge, _PENALTIES)]
-        return self._forecast(self._ridge(_PENALTIES[losses.argmin()]))
+        return self._forecast(self._ridge(_PENALTIES[self._ridge_errors().sum(axis=1).argmin()]))
+
+    def best(self) -> Forecast:
+        """Whichever errs less over purged folds. To displace a sparse one that works, the ridge needs a clear lead.
+
+        One strong column among many useless ones suits the first. Real prices have many weak signs, which suit the
+        second, and none of which stands out alone.
+        """
+        if len(self.first) < 3 * _PERIODS_IN_A_BLOCK:
+            return self.sparse()
+        ridge, sparse = (
+            min(self._ridge_errors(), key=np.sum),
+            self._errors(lambda rest: [rest.sparse().coefficients])[0],
+        )
+        starts = np.arange(0, len(ridge), _PERIODS_IN_A_BLOCK)
+        lead, proof = (normal_score(np.add.reduceat(gains, starts)) for gains in (sparse - ridge, -sparse))
+        return self.ridge() if lead > np.clip(proof, 0, 1) else self.sparse()
+
+    def _ridge_errors(self) -> np.ndarray:
+        return self._errors(lambda rest: list(map(rest._ridge, _PENALTIES)))
+
+    def _errors(self, fits: Callable[[Moments], list]) -> np.ndarray:
+        """[fit, period]: squared errors less those of no forecast, each fold's from coefficients fitted without it."""
+        errors = [np.zeros((len(fits(self._only(self.first < 0))), 0))]  # for when there is no period at all
+        for held in filter(len, np.array_split(self.first, _FOLDS)):
+            own = self._only(np.isin(self.first, held))
+            each = np.array(fits(self.without(held[0], held[-1] + self.period)), float)
+            errors.append(np.einsum("kf,pfk->kp", each, own.gram @ each.T) - 2 * each @ own.cross.T)
+        return np.hstack(errors)
 
     def _ridge(self, penalty: float) -> np.ndarray:
         """The penalty is on features scaled to unit variance, for each observation."""

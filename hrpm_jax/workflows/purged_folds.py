@@ -40,4 +40,4 @@ def arenas_of(study: Study, broker: CurveBroker, trains: bool = True) -> list[li
 
 def forecast_for(study: Study, arena: Arena) -> Forecast:
     """From the arena's training days alone."""
-    return study.moments.without(int(arena.end)).without(*arena.held_out.tolist()).sparse()
+    return study.moments.without(int(arena.end)).without(*arena.held_out.tolist()).best()

@@ -26,7 +26,7 @@ def moments(own):
 
 
 def test_one_true_feature_is_found_at_its_size_and_the_others_are_dropped():
-    fits = [moments(panel(seed, 0.4)).sparse() for seed in range(8)]
+    fits = [moments(panel(seed, 0.4)).best() for seed in range(8)]
     coefficients = np.array([fit.coefficients for fit in fits])
     assert coefficients[:, 3].mean() == pytest.approx(0.4, abs=0.05)
     assert np.count_nonzero(np.delete(coefficients, 3, axis=1)) <= 3
@@ -35,6 +35,13 @@ def test_one_true_feature_is_found_at_its_size_and_the_others_are_dropped():
 
 def test_noise_gets_no_forecast_even_where_stocks_move_together():
     assert sum(moments(panel(seed, common=1.0)).sparse().spread > 0 for seed in range(12)) <= 1
+
+
+def test_many_weak_features_get_the_ridge_forecast():
+    own = panel(0)
+    own = moments(own._replace(returns=own.returns + 0.07 * own.features.sum(axis=-1)))
+    np.testing.assert_array_equal(own.best().coefficients, own.ridge().coefficients)
+    assert (own.best().coefficients > 0).sum() >= 10
 
 
 def test_the_ridge_is_scikit_learns_at_the_penalty_chosen():
