@@ -28,6 +28,8 @@ def period_from(
     change = (mandate.applied(target, weights, row.member, row.eligible, costs.gross_exposure) - weights)[1:]
     change = jnp.where(jnp.abs(change) * capital >= costs.min_trade, change, 0)
     change = change.clip(-row.capacity[:, 0] / capital, row.capacity[:, 1] / capital)
+    bought, means = change.clip(0).sum(), (weights[0] - change.clip(max=0).sum()).clip(0)
+    change *= jnp.where((change > 0) & (bought > means + 1e-5), means / bought.clip(1e-9), 1)  # a cut sale buys nothing
     stocks, traded = weights[1:] + change, change - jnp.where(change > 0, -sold, sold)
     paid = jnp.abs(traded) * arena.broker.all_in_cost(costs, traded * capital / row.turnover, row.volatility)
     drag = arena.period * (stocks * row.volatility) ** 2 / 2

@@ -110,7 +110,11 @@ def latest_bars(
     }
     scales = np.array([ratios.get(symbol, 1.0) / splits.get(symbol, 1.0) for symbol in symbols])
     dataset = assemble(
-        _with_tomorrow(own, scales[pc.index_in(own["symbol"], pa.array(symbols))]), (), index, spells, groups
+        _with_tomorrow(own, scales[pc.index_in(own["symbol"], pa.array(symbols))]),
+        (),
+        index,
+        spells and spells.of(symbols),
+        groups,
     )
     if dataset.index is not None and np.isnan(dataset.index[-2]):
         raise DataError(f"{given.index}: the index is stale, with no close in the week up to {last}; update it")

@@ -62,7 +62,7 @@ def orders(given: OrdersSettings, allocators: Mapping[str, Allocator] | None = N
     check_selection(given.data.keep + given.keep, account)
     spells, groups = read_universe(settings)
     symbols = _universe(given, stage, bars, holdings, spells)
-    spells = spells and spells.spelled_as(sorted({*stage["symbols"], *in_bars})).of(symbols)
+    spells = spells and spells.spelled_as(sorted({*stage["symbols"], *in_bars}))
     latest = latest_bars(bars, symbols, read_index(settings), given, spells, groups)
     history = build_history(latest.dataset, settings, np.array(stage["extra_scales"]).reshape(2, -1), read_ticks=False)
     curves = CurveBroker.fitted(np.array(stage["cost_curves"]), jnp.float32(0.5))
@@ -214,11 +214,13 @@ def _cautions(
 ) -> Iterator[str]:
     traded, held = set(latest.dataset.symbols), {symbol for symbol, shares in holdings.shares.items() if shares}
     closed = latest.spells is None  # if not, the universe says which stocks there are
+    members = latest.spells.on(np.datetime64(latest.date)) if latest.spells else set()
     named = {
         "Held outside the portfolio, and left as they are": held - traded,
         "In the run, but excluded or at an end, so not traded": set(stage["symbols"]) - traded - held
         if closed
         else set(),
+        "Members with no bars, or excluded, so not bought": members - traded - held,
         "No longer members, so sold": held & set(np.array(latest.dataset.symbols)[~latest.dataset.member[-2]].tolist()),
         "In the bars but unknown to the run, so not traded": set(in_bars) - set(stage["symbols"]) - held
         if closed

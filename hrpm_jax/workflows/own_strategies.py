@@ -19,7 +19,7 @@ from hrpm_jax.execution.agents.first_network import FirstNetwork
 from hrpm_jax.runs.checkpoints import fingerprint
 from hrpm_jax.runs.folder import OWN_STRATEGIES, read_stages
 from hrpm_jax.runs.writing import write_json
-from hrpm_jax.workflows.allocators import LEARNERS, rule_names
+from hrpm_jax.workflows.allocators import RESERVED, rule_names
 from hrpm_jax.workflows.trained import TrainedRun
 
 _UNKNOWN = ""
@@ -42,8 +42,9 @@ class OwnStrategies(NamedTuple):
         )
 
 
-def _built_in() -> set[str]:
-    return {*LEARNERS, *rule_names(), "index"}
+def _not_built_in(names: set[str]) -> set[str]:
+    """Of the strategies in some results. Results that lack a desk rule are from before those had their names."""
+    return names - set(RESERVED) - (set(rule_names()) if set(rule_names()) <= names else set())
 
 
 def _signature(strategy: Any) -> str:
@@ -76,7 +77,7 @@ def _behind_results(trained: TrainedRun) -> OwnStrategies:
     allocators, executor = _recorded(record) if record.exists() else OwnStrategies({}, None)
     if metrics.exists():
         with reading(metrics):
-            names = set(pyarrow.csv.read_csv(metrics)["strategy"].to_pylist()) - _built_in()
+            names = _not_built_in(set(pyarrow.csv.read_csv(metrics)["strategy"].to_pylist()))
         allocators = dict.fromkeys(sorted(names), _UNKNOWN) | allocators
     shown = report.exists() and b"Your own executor worked every order" in report.read_bytes()
     if not record.exists() and (comparison := folder / "comparison.parquet").exists():

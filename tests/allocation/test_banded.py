@@ -75,6 +75,16 @@ def test_the_differentiable_ledger_trades_and_pays_as_the_real_one_does(study):
     assert -float(growth) == pytest.approx(100 * float(paid) / 3e7, rel=0.02) and (trades.lots == 0).any()
 
 
+def test_a_sale_that_cannot_be_made_pays_for_no_purchase(study):
+    arena, row = (
+        Arena.of(study.settings.portfolio, study.history, CurveBroker.costless(), study.split),
+        study.panel.on(200),
+    )
+    locked, nothing = row._replace(capacity=row.capacity.at[:, 0].set(0)), np.zeros(STOCKS, np.float32)
+    weights, _ = jax.jit(pathwise.period_from)(arena, locked, HELD, nothing, np.append(0, HELD[:0:-1]), nothing, 0.0)
+    np.testing.assert_allclose(weights, HELD, atol=1e-6)
+
+
 def test_a_feature_reads_no_more_days_than_it_says(study):
     past, features = past_at(study.history.bars, 280, Signals.lookback), jax.jit(Signals().__call__)
     for place, (days, _) in enumerate(FEATURES.values()):

@@ -34,7 +34,7 @@ PAST = jax.device_put(
     )
 )
 HELD = np.append(0, rng.dirichlet(np.full(STOCKS, 5.0)))
-RIDGE = Forecast(np.append(np.zeros(len(FEATURES)), 0.1), 0.1, 0, np.float32(0.5))
+RIDGE = Forecast(np.append(np.zeros(len(FEATURES)), 0.1), 0.1, 0, np.float32(0.75))
 
 
 def target(name, past=PAST, weights=HELD, **changes):

@@ -108,9 +108,11 @@ def test_results_of_your_own_allocator_pass_only_once_it_is_checked(settings, ca
     with pytest.raises(api.UserError, match=r"allocator momentum \(not as it is now"):
         api.audit(settings, {"momentum": Momentum(2.0)})
     assert not any(finding.changed for finding in api.audit(settings, {"momentum": Momentum()}))
-    assert "buy_and_hold, momentum." in capsys.readouterr().out
+    assert "risk_parity, momentum, ridge_top_k" in capsys.readouterr().out
 
+    # The first release kept no record, and had no rule of that name.
     (settings.out / OWN_STRATEGIES).unlink()
+    (settings.out / "metrics.csv").write_text("strategy\nhrpm\nucrp\nmomentum\n")
     status, printed = command_says(capsys)
     assert status == 2 and "your own allocator momentum" in printed
 
