@@ -23,7 +23,13 @@ _LABELS = {"executor": "trained on the executor's costs", "commission": "trained
 def growth(market, folder, executor, capital, costs):
     portfolio = {"learners": ["hrpm"], "capital": capital, "costs": costs}
     settings = market.settings(
-        folder, out=folder / f"{costs}{capital}", executor=executor, seeds=1, checks=1, portfolio=portfolio
+        folder,
+        out=folder / f"{costs}{capital}",
+        executor=executor,
+        seeds=1,
+        checks=1,
+        market={"lot": 10},
+        portfolio=portfolio,
     )
     with quiet():
         api.train(settings)

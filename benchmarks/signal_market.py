@@ -57,7 +57,7 @@ class Market(NamedTuple):
             np.array(read_stages(study.settings.out)["allocator"]["cost_curves"]), np.float32(0.5)
         )
         record, days, trading = trained.record(curves), np.array(schedule.days), schedule.trading_days
-        values, prices = record.value.to_host(), study.dataset.prices
+        values, prices = record.value.to_host(), study.dataset.prices * study.settings.market.lot
         lots, notional = record.trades.lots.sum(axis=2), record.trades.notional.to_host().sum(axis=2)
         bought = np.zeros((len(days), *lots.shape[1:]))
         bought[trading - days[0]] = lots
