@@ -66,7 +66,9 @@ class Reinforce:
             "portfolio.episodes by portfolio.samples by portfolio.periods",
         )
         sampled = own.gradient == "reinforce"
-        samples, periods = own.samples if sampled else 1, arena.periods_up_to(own.periods, beyond=not sampled)
+        # A stretch that filled the training days could start on only a few of them.
+        most = own.periods if sampled else min(own.periods, max(arena.room // (2 * arena.period), 1))
+        samples, periods = own.samples if sampled else 1, arena.periods_up_to(most, beyond=not sampled)
         episodes = own.episodes if sampled else arena.stretches(own.episodes)
         lookback, size = own.window_days, arena.bytes_per_decision(own.window_days, own.width)
         if own.forecast:

@@ -59,7 +59,7 @@ def test_points_within_noise_of_each_other_name_no_best(etas, tmp_path):
 
 
 def test_untrained_points_name_no_best_even_if_they_differ(etas, tmp_path, capsys):
-    executor, axes = next((etas[0].out / "executors").iterdir()), ["market.commission=0,0.05"]
+    executor, axes = next((etas[0].out / "executors").iterdir()), ["market.commission=0,0.002"]
     portfolio = {"checkpoint": "best", "evidence": 6}
     table = api.sweep(
         override(
